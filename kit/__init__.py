@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any
 
+from kit.system.memory import collector_paused
+
 # Names load on first use, so that `import kit` and `kit --help` pay for no engine.
 _HOMES = {
     "stage": "kit.stages:stage",
@@ -33,7 +35,8 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'kit' has no attribute {name!r}")
     module, _, attribute = _HOMES[name].partition(":")
-    found = import_module(module)
+    with collector_paused():
+        found = import_module(module)
     return getattr(found, attribute) if attribute else found
 
 

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Meta, inspect
 
 from kit.errors import ConfigError, nearest
-from kit.secrets import Secret
+from kit.secrets import Secret, map_inside
 
 Name = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]*$")]
 Count = Annotated[int, Meta(ge=0)]
@@ -177,8 +177,10 @@ class Project(Settings, kw_only=True, dict=True):
             )
         return Secret(value, name)
 
-    def expand(self, setting: str, target: Target) -> str:
+    def expand(self, setting: Any, target: Target) -> Any:
         """A setting with each ${NAME} replaced by that secret."""
+        if not isinstance(setting, str):
+            return map_inside(lambda part: self.expand(part, target), setting)
         return re.sub(r"\$\{(\w+)\}", lambda found: self.secret(found[1], target).reveal(), setting)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from kit.secrets import scrub
+from kit.system.disk import replace_file
 
 VARIABLE = "KIT_RUN"
 
@@ -44,9 +45,7 @@ class RunContext(Options, kw_only=True):
         return msgspec.json.decode(file.read_bytes(), type=Outcome) if file.exists() else Outcome()
 
     def write_outcome(self, outcome: "Outcome") -> None:
-        partial = self.file(".outcome.partial")
-        partial.write_bytes(msgspec.json.encode(scrub(msgspec.to_builtins(outcome))))
-        partial.replace(self.file(".outcome.json"))
+        replace_file(self.file(".outcome.json"), msgspec.json.encode(scrub(msgspec.to_builtins(outcome))))
 
 
 class Notice(msgspec.Struct, frozen=True):

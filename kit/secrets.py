@@ -13,6 +13,10 @@ MASK = "***"
 # A shorter value turns up inside ordinary words and numbers, so it is scrubbed only where it stands alone.
 SHORT = 6
 
+CREDENTIAL_NAME = re.compile(
+    r"(?i)(pass(word|wd|phrase)|(^|[_-])(pass|pin)|pwd|secret|token|credentials?|authorization|cookie|signature"
+    r"|(api|access|private|secret|account)[_-]?key|account_json)([_ -]?(key|value|hash|json|\d+))?$"
+)
 _values: set[str] = set()
 _by_mask: dict[str, str] = {}
 listeners: list[Callable[[str], None]] = []  # told of each new value, so that a runner can scrub it too
@@ -58,7 +62,7 @@ def reveal(setting: Any) -> Any:
         return setting.reveal()
     if isinstance(setting, str):
         return re.sub(r"\*\*\*[\w.-]+\*\*\*", lambda found: _by_mask.get(found[0], found[0]), setting)
-    return _map_inside(reveal, setting)
+    return map_inside(reveal, setting)
 
 
 def scrub(value: Any) -> Any:
@@ -67,10 +71,10 @@ def scrub(value: Any) -> Any:
         return value
     if isinstance(value, str):
         return _pattern(frozenset(_values)).sub(MASK, str.__str__(value))
-    return _map_inside(scrub, value)
+    return map_inside(scrub, value)
 
 
-def _map_inside(change: Callable[[Any], Any], value: Any) -> Any:
+def map_inside(change: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, dict):
         return {change(key): change(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -11,7 +11,7 @@ from kit.publish import quarantine
 from kit.publish.commit import UNCHANGED, Commit
 from kit.publish.pending import GateInputs, Pending, update
 from kit.publish.receipt import Receipt
-from kit.schema.names import stage_layer, table_name
+from kit.schema.names import REASON, stage_layer, table_name
 from kit.stages.connection import Connection
 from kit.warehouse.catalog import VERSIONS, Catalog, companions, own_columns, side_table, take_lock
 
@@ -31,7 +31,7 @@ def drop(connection: Connection, name: str) -> None:
     """Remove a table with every copy that the kit keeps."""
     project, target, warehouse = connection.project, connection.target, connection.warehouse
     sql, table = warehouse.dialect, table_name(name, project.layers)
-    with warehouse.hold(write=True):
+    with warehouse.together():
         catalog = connection.catalog()
         view = catalog.entry(table).kind == "view"
         copies = [copy for copy in (table, *companions(table)) if copy in catalog.shapes]
@@ -40,11 +40,9 @@ def drop(connection: Connection, name: str) -> None:
             take_lock(warehouse)
             listed = ", ".join(map(sql.string, (table, *companions(table))))
             warehouse.rows(f"DELETE FROM {sql.table(VERSIONS)} WHERE name IN ({listed})")
-            for copy in () if view or warehouse.transactional_ddl else copies:
+            for copy in () if view else copies:
                 warehouse.rows(f"DELETE FROM {sql.table(copy)}")
-            for copy in copies if warehouse.transactional_ddl else ():
-                warehouse.drop(copy, view and copy == table)
-        for copy in () if warehouse.transactional_ddl else copies:
+        for copy in copies:
             warehouse.drop(copy, view and copy == table)
     shutil.rmtree(project.private("spool", target.name) / table, ignore_errors=True)
     if target.landing:
@@ -101,7 +99,7 @@ class HeldRows(Shown):
             held, count = side_table("held", table), quarantine.held_count(catalog, table)
             rows, shown = (
                 f"({catalog.select(held)})",
-                [*own_columns(catalog.entries[held].shape), quarantine.REASON],
+                [*own_columns(catalog.entries[held].shape), REASON],
             )
             yield f"{table}: {count:,} held"
             yield Grid(

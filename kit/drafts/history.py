@@ -13,6 +13,7 @@ from kit.drafts.delta import differs
 from kit.drafts.draft import AT, Draft, Snapshots
 from kit.drafts.keys import equal, without
 from kit.schema import types
+from kit.schema.times import EPOCH
 from kit.schema.types import Column
 from kit.warehouse.base import Shape
 from kit.warehouse.catalog import Catalog, Entry, side_table
@@ -26,11 +27,11 @@ PERIOD = {
     "checksum": types.TEXT,
 }
 PERIOD_COLUMNS = [Column(name, type_) for name, type_ in PERIOD.items()]
-_EPOCH, TICK = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+TICK = timedelta(microseconds=1)
 
 
 def to_ticks(time: datetime) -> int:
-    return (time - _EPOCH) // TICK
+    return (time - EPOCH) // TICK
 
 
 def checksum(sql: Dialect, tracked: Shape, alias: str) -> str:
@@ -38,9 +39,15 @@ def checksum(sql: Dialect, tracked: Shape, alias: str) -> str:
     parts = [sql.string("")]
     for name, type_ in sorted(tracked.items()):
         if type_ not in (types.JSON, types.NULL):
-            text = sql.text(f"{alias}.{sql.name(name)}", type_)
-            text = f"REPLACE({text}, ';', ';;')" if type_ == types.TEXT else text
-            parts.append(f"COALESCE({sql.string(name.replace(';', ';;') + '=')} || {text} || ';', '')")
+            value = f"{alias}.{sql.name(name)}"
+            text = sql.text(value, type_)
+            if type_ == types.TEXT:
+                text = f"CASE WHEN CONTAINS({text}, ';') THEN REPLACE({text}, ';', ';;') ELSE {text} END"
+            before, after = (
+                f"CASE WHEN {value} IS NULL THEN '' ELSE {sql.string(mark)} END"
+                for mark in (name.replace(";", ";;") + "=", ";")
+            )
+            parts += [before, f"COALESCE({text}, '')", after]  # in one CONCAT, each value is copied once
     return f"SHA1(CONCAT({', '.join(parts)}))"
 
 
@@ -166,7 +173,7 @@ class History:
 
     def _every_key_at(self, keys: str, ticks: Sequence[int]) -> str:
         sql = self.sql
-        times = ", ".join(f"({sql.literal(_EPOCH + tick * TICK)})" for tick in ticks)
+        times = ", ".join(f"({sql.literal(EPOCH + tick * TICK)})" for tick in ticks)
         return f"(SELECT k.*, t.{sql.name(AT)} FROM {keys} AS k CROSS JOIN (VALUES {times}) AS t({sql.name(AT)}))"
 
     def _states(self, points: str, new: str, old: str) -> str:

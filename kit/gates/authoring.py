@@ -13,6 +13,7 @@ from kit.gates.suite import parse_suite, suite_file
 from kit.gates.values import plain
 from kit.schema import types
 from kit.schema.names import table_name
+from kit.system.disk import replace_file
 from kit.warehouse.catalog import Catalog
 
 ENOUGH_ROWS = 30  # with fewer, a column without nulls or negatives may be chance
@@ -34,9 +35,8 @@ def save_suite(project: Project, table: str, suite: Any) -> Path:
     parse_suite(project.root, table, content)
     path = project.root / suite_file(table)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}")
-    partial.write_bytes(content)
-    return partial.replace(path)
+    replace_file(path, content)
+    return path
 
 
 def _as_json(given: Any) -> Any:

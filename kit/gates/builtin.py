@@ -37,7 +37,7 @@ def built_in_checks(scope: Scope, has_suite: bool) -> Iterator[tuple[Expectation
         yield _named(rule, "expect_compound_columns_to_be_unique", column_list=key), proven
     if subject.history:
         rule = "a key's periods never overlap, and only an open one is current"
-        yield _query(rule), no_rows(scope, _overlaps(scope))
+        yield _query(rule), Finding(True) if subject.periods_proven else no_rows(scope, _overlaps(scope))
     if subject.empties and not subject.allow_empty:
         rule = "a replace or a snapshot does not empty the table, unless allow_empty=True"
         yield _named(rule, ROW_COUNT, min_value=1), Finding(False, {"observed_value": 0})

@@ -6,7 +6,6 @@ from kit.warehouse.base import Warehouse
 from kit.warehouse.dialect import Dialect
 
 SHORT_LIST = 12
-MAX_BITS = 2**28
 
 
 def count(where: str) -> str:
@@ -37,11 +36,7 @@ def plainly_unique(warehouse: Warehouse, values: str, integers: bool) -> bool:
     # Each ascending run starts with one such row, also where the engine starts afresh on a UNION's part.
     if len(warehouse.rows(f"SELECT 1 FROM ({paired}) WHERE COALESCE(v <= before, TRUE) LIMIT 2")) < 2:
         return True
-    if not integers:
-        return False
-    low, high, rows = warehouse.rows(f"SELECT MIN(v), MAX(v), COUNT(*) FROM ({values})")[0]
-    bits = f"SELECT bit_count(bitstring_agg(v, {low}, {high})) FROM ({values})"
-    return high - low < min(8 * rows, MAX_BITS) and warehouse.value(bits) == rows
+    return integers and warehouse.count_if_unique(f"({values})", "v") is not None
 
 
 def search(dialect: Dialect, text: str, pattern: str) -> str:

@@ -7,9 +7,8 @@ from kit.gates.scope import all_of, relation
 from kit.gates.subject import Subject
 from kit.gates.suite import QUERY, Suite
 from kit.gates.table_kinds import users_query
+from kit.schema.names import REASON
 from kit.warehouse.base import Warehouse
-
-REASON = "_kit_reason"
 
 
 def with_reasons(warehouse: Warehouse, subject: Subject, suite: Suite) -> str:

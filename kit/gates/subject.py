@@ -17,6 +17,7 @@ class Subject:
     key: Sequence[str] = ()  # a history table's ends with valid_from
     key_proven: bool = False  # the write path has shown that the key is unique and not null
     history: bool = False
+    periods_proven: bool = False  # a first snapshot gives each key one version, so none can overlap
     empties: bool = False  # a replace or snapshot that leaves no (current) row where there were some
     allow_empty: bool = False
     incoming: int = 0  # rows that came in, of which

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from datetime import UTC, date, datetime, time
+from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
 from kit.gates.kinds import UnfitError
 from kit.schema import types
+from kit.schema.times import in_utc
 
 TIMES = (types.DATE, types.TIMESTAMP, types.INSTANT)
 TEXTS = (types.TEXT, types.JSON)
@@ -48,9 +49,7 @@ def instant(value: Any) -> datetime:
             from dateutil.parser import parse
 
             value = parse(value)
-    if not isinstance(value, datetime):
-        value = datetime.combine(value, time.min)
-    return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+    return in_utc(value)
 
 
 def plain(value: Any) -> Any:

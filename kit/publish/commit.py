@@ -46,15 +46,14 @@ class Commit:
     def apply(self) -> int:
         """Commit, and give the commit's id."""
         warehouse = self.warehouse
-        in_one = warehouse.transactional_ddl
         try:
-            with warehouse.hold(write=True), warehouse.transaction() if in_one else nullcontext():
+            with warehouse.together():
                 catalog = Catalog.read(warehouse)
                 self.refuse_conflict(catalog)
                 catalog = self._widen(catalog)
-                with nullcontext() if in_one else self._transaction():
+                with self._transaction():
                     commit = self._write(catalog)
-                with nullcontext() if in_one else _after(commit):
+                with nullcontext() if warehouse.transactional_ddl else _after(commit):
                     self._tidy(catalog, commit)
         except CommitUnknownError as error:
             return self._find_out(error)

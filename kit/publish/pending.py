@@ -93,6 +93,7 @@ class Pending:
         if draft.spare and layout.shape != layout.wide:  # a held row's old version needs its old columns
             _, layout = _conform(self.catalog, replace(self.draft, exact_columns=False, exact_types=()))
         entry = self.entry
+        self._one_version_each = len(times) == 1 and draft.table not in self.catalog.entries
         if draft.snapshots:
             data = {name: type_ for name, type_ in layout.wide.items() if name not in PERIOD}
             history = History(self.catalog, draft, draft.snapshots, data, times)
@@ -159,6 +160,7 @@ class Pending:
             key=change.draft.key,
             key_proven=change.key_proven,
             history=self.entry.kind == "history",
+            periods_proven=self._one_version_each,
             empties=had_rows and emptied,
             allow_empty=self.entry.allow_empty,
             incoming=0 if self.draft.replay else self.incoming,  # no limit on what is held again

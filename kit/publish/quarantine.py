@@ -9,13 +9,11 @@ from kit.drafts.draft import AT, Draft, Snapshots
 from kit.drafts.history import PERIOD, TICK
 from kit.drafts.keys import any_null, equal
 from kit.schema import types
-from kit.schema.names import SEQUENCE
+from kit.schema.names import REASON, SEQUENCE
 from kit.schema.types import Column
 from kit.warehouse.base import Warehouse
 from kit.warehouse.catalog import Catalog, side_table
 from kit.warehouse.slices import Ranges, Whole, in_slice
-
-REASON = "_kit_reason"
 
 
 def held_count(catalog: Catalog, table: str) -> int:

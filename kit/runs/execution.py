@@ -21,8 +21,9 @@ from papermill.engines import Engine, NotebookExecutionManager, papermill_engine
 from kit.context import VARIABLE, RunContext
 from kit.runs.kernels import GRACE_SECONDS, Kernel, Kernels
 from kit.runs.notebooks import Notebook
-from kit.runs.records import Failure, plain_failure, replace_file
+from kit.runs.records import Failure, plain_failure
 from kit.runs.redaction import plain_traceback, scrub_notebook
+from kit.system.disk import replace_file
 
 SAVE_SECONDS = 2
 

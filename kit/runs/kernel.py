@@ -20,6 +20,8 @@ from typing import Any
 import psutil
 
 from kit import secrets
+from kit.system.memory import collector_paused
+from kit.system.processes import kill_tree
 
 # Imports only: a connection or a thread pool would not survive a fork.
 WARM = (
@@ -36,13 +38,6 @@ WARM = (
 )
 WARM_LATER = ("pandas",)  # slow, and not every stage needs it, so the first does not wait for it
 ENGINES = {"duckdb": (), "snowflake": ("kit.warehouse.snowflake", "snowflake.snowpark")}
-
-
-def kill_tree(process: psutil.Process) -> None:
-    with suppress(psutil.Error):
-        for member in (*process.children(recursive=True), process):
-            with suppress(psutil.Error):
-                member.kill()
 
 
 def main(folder: str, mode: str, engine: str) -> None:
@@ -78,12 +73,11 @@ def main(folder: str, mode: str, engine: str) -> None:
 
 
 def _warm(*modules: str) -> None:
-    gc.disable()
-    for module in modules:
-        with suppress(Exception):  # the stage that needs it will say what is wrong
-            import_module(module)
-    gc.freeze()  # or each child's collector would copy every page
-    gc.enable()
+    with collector_paused():
+        for module in modules:
+            with suppress(Exception):  # the stage that needs it will say what is wrong
+                import_module(module)
+        gc.freeze()  # or each child's collector would copy every page
 
 
 def _rehearse(shell: Any) -> None:

@@ -18,8 +18,8 @@ import psutil
 from kit.config import Project, Target
 from kit.context import VARIABLE
 from kit.errors import KitError
-from kit.runs.kernel import kill_tree
 from kit.secrets import register
+from kit.system.processes import kill_tree
 
 START_SECONDS = 120
 GRACE_SECONDS = 3

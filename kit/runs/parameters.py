@@ -18,6 +18,7 @@ import msgspec
 
 from kit.errors import ConfigError
 from kit.runs.redaction import note_secret
+from kit.schema import times
 from kit.secrets import MASK, Secret, scrub
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -81,11 +82,10 @@ def declared(cell_source: str) -> dict[str, Parameter]:
 
 
 def duration(value: str | float) -> datetime.timedelta:
-    from kit.sources.cursor import duration as parse
-
+    """A number of seconds may come as text here."""
     with suppress(ValueError):
         return datetime.timedelta(seconds=float(value))
-    return parse(value)
+    return times.duration(value)
 
 
 def is_hidden(value: Any) -> bool:

@@ -1,9 +1,7 @@
 """The record of a run: `.kit/runs/<id>/run.json`, beside its executed notebooks and logs."""
 
 import shutil
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -14,6 +12,7 @@ from kit.config import Project
 from kit.context import Notice, Options, Outcome, RunContext, TableReceipt, add_receipts
 from kit.errors import ConfigError, KitError
 from kit.secrets import scrub
+from kit.system.disk import replace_file
 
 FORMAT = 1
 RECORD = "run.json"
@@ -171,18 +170,6 @@ class RunError(KitError):
     """A run did not finish. `run` is its record."""
 
     run: Run
-
-
-def replace_file(file: Path, content: bytes) -> None:
-    """Write so that a reader never sees half a file."""
-    partial = file.with_name(f"{file.name}.partial")
-    partial.write_bytes(content)
-    for _ in range(20):
-        with suppress(PermissionError):  # Windows refuses while a reader has the file open
-            partial.replace(file)
-            return
-        time.sleep(0.05)
-    partial.replace(file)
 
 
 def read_runs(project: Project, target: str | None = None) -> Iterator[Run]:

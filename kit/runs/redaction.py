@@ -6,13 +6,8 @@ from itertools import groupby
 from typing import Any
 
 from kit.config import Project, Target
-from kit.secrets import register, scrub
+from kit.secrets import CREDENTIAL_NAME, register, scrub
 
-_SECRET_NAME = re.compile(
-    r"(pass(word|wd|phrase)|_pass|_pwd|(^|_)pin|secret|token|credentials?"
-    r"|(api|access|private|secret|account)_?key)$",
-    re.I,
-)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 _SETTING_NAME = re.compile(
     r"^KIT_|(^|_)(env|mode|level|region|host|port|user|username|account|role|database|db|schema|warehouse"
@@ -24,7 +19,7 @@ _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 def note_secret(name: str, value: str) -> None:
     """Register a value whose name says that it is secret, and the password in a URL."""
-    if _SECRET_NAME.search(name):
+    if CREDENTIAL_NAME.search(name):
         register(value)
     for password in _URL_PASSWORD.findall(value):
         register(password)
@@ -33,7 +28,7 @@ def note_secret(name: str, value: str) -> None:
 def note_surroundings(project: Project, target: Target) -> None:
     """Register what a cell could print without ever asking `kit.secret` for it."""
     for name, value in os.environ.items():
-        if len(value) >= 8:
+        if len(value) >= 8 and name not in ("PWD", "OLDPWD"):
             note_secret(name, value)
     for name, value in project.env_files(target).items():
         note_secret(name, value)

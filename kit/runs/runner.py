@@ -17,6 +17,7 @@ from kit.runs.recording import recording
 from kit.runs.records import Run, RunError, StageRun
 from kit.runs.redaction import note_surroundings
 from kit.runs.stopping import Stop
+from kit.system.memory import collector_paused
 
 if TYPE_CHECKING:
     from kit.runs.notebooks import Notebook
@@ -90,7 +91,8 @@ def run(
         if dry_run:
             say(summary.plan_text(record))
             return record
-        from kit.runs.dispatch import Dispatcher  # papermill loads while the kernels do
+        with collector_paused():
+            from kit.runs.dispatch import Dispatcher  # papermill loads while the kernels do
 
         stop = Stop()
         dispatcher = Dispatcher(record, notebooks, kernels, jobs or project.settings.jobs, stop, say)
@@ -126,8 +128,9 @@ def _listed(names: str | Iterable[str]) -> list[str]:
 def _plan(
     project: Project, record: Run, nodes: list[Node], given: dict[str, Any], whole: bool
 ) -> dict[str, "Notebook"]:
-    from kit.runs.notebooks import prepare, refuse_undeclared
-    from kit.runs.parameters import saved
+    with collector_paused():
+        from kit.runs.notebooks import prepare, refuse_undeclared
+        from kit.runs.parameters import saved
 
     scheduled = project.schedules[record.schedule].params if record.schedule in project.schedules else {}
     notebooks = prepare(project, project.target(record.target), nodes, scheduled | record.params | given)

@@ -9,6 +9,9 @@ from kit.errors import ConfigError, nearest
 PREFIX = "_kit_"
 COMMIT = "_kit_commit"  # the commit that last wrote the row
 SEQUENCE = "_kit_seq"  # a spooled record's place in request order; never stored
+FILE = "_kit_file"  # the file that the row came from
+ORDER = "_kit_cursor"  # a typed copy of a cursor field that does not sort as it stands
+REASON = "_kit_reason"  # why a row is in quarantine
 MAX_NAME = 200  # Snowflake allows 255, and the kit adds prefixes
 
 

@@ -1,6 +1,6 @@
 """Records as columns of JSON text. No Python object is built for a record's nested values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -17,12 +17,24 @@ SEPARATOR = b"\0"  # valid JSON never holds one
 PLAIN = "value"  # the field of a record that is no object
 
 
+ARRAY_BYTES = 2**22
 _LINES = msgspec.json.Encoder().encode_lines
 
 
 def as_column(values: Sequence[Any]) -> bytes:
     """Values as a batch's column. One that is already JSON text must hold no line break."""
     return _LINES(values)[:-1].replace(b"\n", SEPARATOR)
+
+
+def as_arrays(records: Iterable[Any]) -> Iterator[bytes]:
+    """Records' JSON texts as arrays of a few megabytes. There is at least one."""
+    array, size = [], 0
+    for record in records:
+        array.append(record)
+        if (size := size + len(record) + 100) > ARRAY_BYTES:
+            yield b"[%b]" % b",".join(array)
+            array, size = [], 0
+    yield b"[%b]" % b",".join(array)
 
 
 @dataclass

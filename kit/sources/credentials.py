@@ -1,14 +1,9 @@
 """Finding the credentials in settings that the kit only passes on, such as a connector's config."""
 
-import re
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from kit.secrets import register
-
-_CREDENTIAL = re.compile(
-    r"(?i)(pass(word|wd|phrase)|pwd|secret|token|(api|access|private|secret)_?key|_json)$"
-)
+from kit.secrets import CREDENTIAL_NAME, register
 
 Place = tuple[str | int, ...]
 
@@ -27,7 +22,7 @@ def register_credentials(settings: Any, also: Collection[str] = ()) -> list[str]
     found = []
     for place, value in leaves(settings):
         name = next((key for key in reversed(place) if isinstance(key, str)), "")
-        if value and isinstance(value, str) and (name in also or _CREDENTIAL.search(name)):
+        if value and isinstance(value, str) and (name in also or CREDENTIAL_NAME.search(name)):
             register(value)
             found.append(value)
     return sorted(found)

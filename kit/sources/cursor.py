@@ -7,30 +7,10 @@ from decimal import Decimal
 from typing import Any
 
 from kit.errors import ConfigError
+from kit.schema.times import duration
 from kit.sources import points
 from kit.sources.calls import checked
 from kit.sources.points import Point
-
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_UNITS = {"sec": "s", "second": "s", "min": "m", "minute": "m", "hour": "h", "day": "d", "week": "w"}
-_PART = r"\s*(\d+(?:\.\d+)?)\s*(ms|[smhdw]|(?:sec|second|min|minute|hour|day|week)s?)(?![a-z])\s*"
-
-
-def duration(given: str | timedelta | float) -> timedelta:
-    """A timedelta, a number of seconds, or text such as "90s", "1h30m" or "7d"."""
-    if isinstance(given, str) and re.fullmatch(f"(?:{_PART})+", given):
-        parts = re.findall(_PART, given)
-        given = sum(
-            float(count) * _SECONDS[_UNITS.get(unit.removesuffix("s"), unit)] for count, unit in parts
-        )
-    if isinstance(given, int | float) and not isinstance(given, bool) and 0 <= given < 1e12:
-        return timedelta(seconds=given)
-    if isinstance(given, timedelta) and given >= timedelta():
-        return given
-    raise ConfigError(
-        f"{given!r} is not a duration.",
-        next_step='Write a timedelta, or text such as "30s", "15m", "2h" or "7d".',
-    )
 
 
 @dataclass(frozen=True)

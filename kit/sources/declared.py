@@ -15,6 +15,8 @@ import pyarrow.compute as pc
 
 from kit.errors import ConfigError, SourceError
 from kit.schema import types
+from kit.schema.arrow import PLAIN, arrow_type
+from kit.schema.times import EPOCH
 from kit.sources import paths, pieces
 from kit.sources.batch import SEPARATOR
 
@@ -36,7 +38,7 @@ class Declared:
 
     @staticmethod
     def parse(name: str, given: Any) -> "Declared":
-        if isinstance(given, str) and given in (*pieces.ARROW, types.JSON):
+        if isinstance(given, str) and given in (*PLAIN, types.JSON):
             return Declared(name, given)
         zoned = re.fullmatch(r"""(timestamp\(\s*['"](.+?)['"].*\))(?:\s+(earlier|later))?""", str(given))
         if not zoned:
@@ -72,7 +74,7 @@ class Declared:
         if type_ == self.type:
             return values
         if type_ == types.INSTANT:
-            values = values.cast(pieces.ARROW[type_])
+            values = values.cast(arrow_type(type_))
         try:
             text = values.cast(pa.large_string())
         except pa.ArrowInvalid:
@@ -96,7 +98,7 @@ class Declared:
         """Arrow's own cast, for the spellings that it reads exactly."""
         if self.type == types.INSTANT and self.zone == "UTC":
             with suppress(pa.ArrowInvalid):
-                return pieces.cast(text, types.TIMESTAMP).cast(pieces.ARROW[self.type])
+                return pieces.cast(text, types.TIMESTAMP).cast(arrow_type(self.type))
         if types.is_number(self.type):
             precision, scale = types.digits(self.type) or (15, 7)
             fraction = rf"(\.\d{{1,{scale}}})?" if scale else ""
@@ -136,7 +138,7 @@ class Declared:
             _require(not clock.tzinfo)
             return clock.isoformat()
         if re.fullmatch(r"-?\d{9,11}(\.\d+)?|0", value):
-            moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(Decimal(value) * 10**6))
+            moment = EPOCH + timedelta(microseconds=int(Decimal(value) * 10**6))
         else:
             _require(bool(re.match(r"\d{4}-|\d{8}(T|$)", value)))
             moment = datetime.fromisoformat(value)

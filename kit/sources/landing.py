@@ -11,7 +11,6 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
-from typing import Any
 
 import msgspec
 
@@ -117,12 +116,7 @@ def forget(project: Project, target: Target, table: str) -> None:
 
 @contextmanager
 def _opened(project: Project, target: Target, table: str) -> Iterator[tuple[Store, str]]:
-    def expanded(setting: Any) -> Any:
-        if isinstance(setting, dict):
-            return {name: expanded(value) for name, value in setting.items()}
-        return project.expand(setting, target) if isinstance(setting, str) else setting
-
-    location = Location(expanded(target.landing), expanded(target.landing_options))
+    location = Location(*project.expand([target.landing, target.landing_options], target))
     with location.open(project.root) as store:
         yield store, store.path(f"{location.path.rstrip('/')}/{target.name}/{table}")
 

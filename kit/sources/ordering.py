@@ -1,11 +1,10 @@
 """The kit's own typed copy of a cursor field, for a field that does not sort as it stands."""
 
+from kit.schema.names import ORDER
 from kit.schema.types import Column
 from kit.sources.base import Extract
 from kit.sources.naming import own
 from kit.sources.widening import SQL
-
-ORDER = "_kit_cursor"
 
 
 def text_as_instant(name: str) -> str:

@@ -24,6 +24,7 @@ import pyarrow.compute as pc
 from msgspec import Raw
 
 from kit.schema import types
+from kit.schema.arrow import arrow_type, plain_type
 from kit.sources import paths
 from kit.sources.batch import SEPARATOR, as_column
 
@@ -31,23 +32,7 @@ Pieces = dict[str, pa.Array]  # by type; in each row at most one of them is not 
 NUMERAL = "numeral"  # a number that no number type holds, as text
 SURE_DIGITS = 15  # a double holds any number of this many digits
 
-ARROW = {
-    types.BOOLEAN: pa.bool_(),
-    types.INTEGER: pa.int64(),
-    types.DOUBLE: pa.float64(),
-    types.TEXT: pa.large_string(),
-    types.BINARY: pa.large_binary(),
-    types.DATE: pa.date32(),
-    types.TIME: pa.time64("us"),
-    types.TIMESTAMP: pa.timestamp("us"),
-    types.INSTANT: pa.timestamp("us", "UTC"),
-}
-_CASTS: dict[type, list[str]] = {
-    int: [types.INTEGER],
-    bool: [types.BOOLEAN],
-    date: [types.DATE],
-    datetime: [types.TIMESTAMP, types.INSTANT],
-}
+_CASTS = {int: types.INTEGER, bool: types.BOOLEAN, date: types.DATE, datetime: types.TIMESTAMP}
 _NOT_FINITE = {spelt: float(name) for name, spelt in paths.NOT_FINITE.items()}
 
 
@@ -58,15 +43,15 @@ def texts(values: Sequence[Any], type_: str = types.TEXT) -> pa.Array:
     flags = pa.py_buffer(bytes([value is not None for value in values]))
     valid = pa.Array.from_buffers(pa.uint8(), len(values), [None, flags]).cast(pa.bool_()).buffers()[1]
     buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(b"".join(present))]
-    return pa.Array.from_buffers(ARROW[type_], len(values), buffers)
+    return pa.Array.from_buffers(arrow_type(type_), len(values), buffers)
 
 
 def cast(text: pa.Array, type_: str) -> pa.Array:
     """Text in a type's own spelling, as that type."""
     if type_ == types.TIME:
         dated = pc.binary_replace_slice(text, 0, 0, "1970-01-01 ")
-        return dated.cast(ARROW[types.TIMESTAMP]).cast(ARROW[type_])
-    return text.cast(ARROW.get(type_) or pa.decimal128(*types.digits(type_) or ()))
+        return dated.cast(arrow_type(types.TIMESTAMP)).cast(arrow_type(type_))
+    return text.cast(arrow_type(type_))
 
 
 def every(flags: pa.Array) -> bool:
@@ -160,7 +145,12 @@ _LEVEL = bytes(set(range(256)) - set(b"{[]}"))
 
 def from_python(values: Sequence[Any]) -> Pieces:
     """Raises TypeError for a value that no column holds."""
-    classes = set(map(type, values)) - {type(None)}
+    classes = set(map(type, values))
+    if classes == {str}:
+        joined = "\0".join(values).encode(errors="backslashreplace")
+        if len(text := pc.split_pattern(texts([joined]), SEPARATOR).values) == len(values):
+            return {types.TEXT: text}
+    classes.discard(type(None))
     if classes == {str}:
         return {types.TEXT: texts([v if v is None else v.encode(errors="backslashreplace") for v in values])}
     if classes == {Raw}:
@@ -171,7 +161,9 @@ def from_python(values: Sequence[Any]) -> Pieces:
             if _is_finite(values, lines, values.count(None)) and lines.count(b"\n") == len(values) - 1:
                 return {types.JSON: checked_depth(split(lines.replace(b"\n", SEPARATOR)))}
         return {types.JSON: checked_depth(texts([v if v is None else to_json(v) for v in values]))}
-    for type_ in _CASTS.get(next(iter(classes)), ()) if len(classes) == 1 else ():
+    if len(classes) == 1 and (type_ := _CASTS.get(next(iter(classes)))):
+        if getattr(next(value for value in values if value is not None), "tzinfo", None):
+            type_ = types.INSTANT
         with suppress(pa.ArrowInvalid):
             return {type_: cast(split(as_column(values).replace(b'"', b"")), type_)}
     if classes == {float} and (joined := as_column(values)).count(b"null") == values.count(None):
@@ -314,30 +306,9 @@ def from_arrow(values: pa.Array, is_json: bool = False) -> Pieces:
         return {types.DOUBLE: values.cast(pa.float32()).cast(pa.string()).cast(pa.float64())}
     if pa.types.is_null(kind):
         return {}
-    if type_ := _stored_type(kind):
+    if type_ := plain_type(kind):
         try:
-            return {type_: values.cast(ARROW.get(type_) or pa.decimal128(*types.digits(type_) or ()))}
+            return {type_: values.cast(arrow_type(type_))}
         except pa.ArrowInvalid:  # nanoseconds
             return {types.TEXT: values.cast(pa.large_string())}
     return from_python(values.to_pylist(maps_as_pydicts="strict"))
-
-
-def _stored_type(kind: pa.DataType) -> str | None:
-    is_ = pa.types
-    if is_.is_decimal(kind):
-        return types.decimal(kind.precision, kind.scale) if 0 <= kind.scale <= kind.precision <= 38 else None
-    if is_.is_timestamp(kind):
-        return types.INSTANT if kind.tz else types.TIMESTAMP
-    for type_, tests in (
-        (types.decimal(20, 0), [is_.is_uint64]),
-        (types.INTEGER, [is_.is_integer]),
-        (types.DOUBLE, [is_.is_floating]),
-        (types.BOOLEAN, [is_.is_boolean]),
-        (types.TEXT, [is_.is_string, is_.is_large_string, is_.is_string_view]),
-        (types.BINARY, [is_.is_binary, is_.is_large_binary, is_.is_binary_view, is_.is_fixed_size_binary]),
-        (types.DATE, [is_.is_date]),
-        (types.TIME, [is_.is_time]),
-    ):
-        if any(test(kind) for test in tests):
-            return type_
-    return None

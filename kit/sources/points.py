@@ -6,9 +6,10 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
+from kit.schema.times import EPOCH, in_utc
+
 Point = Any  # a datetime with a zone, an int or a Decimal
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECONDS: dict[str, Any] = {
     "epoch": 10**6,
     "%s": 10**6,
@@ -36,10 +37,8 @@ def point(value: Any, format: str | None = None) -> Point:
             raise ValueError(value)
         else:
             value = Decimal(value) if "." in value else int(value)
-    if isinstance(value, datetime):
-        return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
     if isinstance(value, date):
-        return datetime(value.year, value.month, value.day, tzinfo=UTC)
+        return in_utc(value)
     if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
         raise ValueError(value)
     number = Decimal(repr(value)) if isinstance(value, float) else value

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from kit.errors import SourceError, nearest
 from kit.schema import types as stored_types
@@ -20,13 +19,14 @@ from kit.sources.base import Extract
 from kit.sources.batch import SEPARATOR, Batch, Splitter, refuse_wide
 from kit.sources.declared import Declared
 from kit.sources.naming import Names, label, labels
+from kit.sources.parts import PartWriter
 from kit.sources.widening import Part, combine
 from kit.warehouse.duckdb import scratch_connection
 from kit.warehouse.duckdb_dialect import read_parquet
 
 FLUSH_BYTES = 12 * 2**20
 FLUSH_CELLS = 2**21  # a column that most records lack still takes room in each row
-PYTHON_ROWS = 10_000
+PYTHON_ROWS = 2000
 
 # A column of JSON texts, of Python values, of Arrow, or already in typed pieces.
 Values: TypeAlias = bytes | list[Any] | pa.Array | pieces.Pieces
@@ -50,7 +50,7 @@ class Spool:
         self._declared = [Declared.parse(label(name), type_) for name, type_ in (types or {}).items()]
         self._wanted = [*self.key, *(one.name for one in self._declared), *map(label, wanted)]
         self._fields: dict[str, None] = {}
-        self._files: list[str] = []
+        self._parts = PartWriter(self.folder)
         self._written: dict[tuple[str, str], str] = {}  # the Parquet column of each field and type
         self._adopted: list[Part] = []
         self._absent: set[str] = set()
@@ -91,9 +91,9 @@ class Spool:
             size = max(1, min(PYTHON_ROWS, FLUSH_BYTES * len(rows) // written))
 
     def add_columns(self, columns: dict[str, Values], count: int) -> int:
-        """Write one file, and give the bytes that its values took."""
+        """Gives the bytes that the values took."""
         self.count += count
-        return self._write(columns, np.arange(self.count - count, self.count, dtype="int64"))
+        return self._add_typed(columns, np.arange(self.count - count, self.count, dtype="int64"))
 
     def add_select(self, select: str, fields: Mapping[str, str]) -> None:
         """A DuckDB query over Parquet files that stay. It gives `fields`, in their order and stored types,
@@ -111,7 +111,7 @@ class Spool:
                 for batch in query.to_arrow_reader(FLUSH_CELLS // max(len(fields), 16)):
                     *arrays, numbers = batch.columns
                     typed = zip(fields.items(), arrays, strict=True)
-                    self._write(
+                    self._add_typed(
                         {field: pieces.from_arrow(values, type_ == JSON) for (field, type_), values in typed},
                         np.array(numbers.to_pylist(), dtype="int64"),
                     )
@@ -133,6 +133,7 @@ class Spool:
     def finish(self, **described: Any) -> Extract:
         """The Extract, with its `select`, `columns` and `key`; the arguments are its other fields."""
         self._flush()
+        self._parts.flush()
         for name in self.key:
             if self.count and not self.column(name):
                 raise SourceError(
@@ -141,8 +142,8 @@ class Spool:
                 )
         self._add_absent()
         parts = self._adopted[:]
-        if self._files:
-            parts.append(Part(read_parquet(self._files, by_name=True), self._written, SEQUENCE))
+        if self._parts.files:
+            parts.append(Part(read_parquet(self._parts.files, by_name=True), self._written, SEQUENCE))
         fixed = {field: one.type for field, one in self._declared_by_field(self._fields).items()}
         names = {field: self.names.columns[field] for field in self._fields}
         select, types = combine(parts, names, fixed, self.folder)
@@ -180,9 +181,9 @@ class Spool:
         if joined.count:
             places = np.concatenate([np.arange(at, at + b.count, dtype="int64") for at, b in waiting])
             del waiting
-            self._write(dict(joined.columns), places)
+            self._add_typed(dict(joined.columns), places)
 
-    def _write(self, columns: dict[str, Values], places: Any) -> int:
+    def _add_typed(self, columns: dict[str, Values], places: Any) -> int:
         self._meet(columns)
         for name in self._wanted:
             if (place := self.names.locate(name, columns)) and place[1]:
@@ -192,12 +193,11 @@ class Spool:
         arrays = {SEQUENCE: pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places)])}
         for field, values in columns.items():
             for type_, piece in _typed(field, values, declared.get(field)).items():
-                arrays[self._written.setdefault((field, type_), f"c{len(self._written)}")] = piece
+                column = self._written.setdefault((field, type_), f"c{len(self._written)}")
+                # DuckDB reads Parquet's own JSON twice as fast as it casts text.
+                arrays[column] = pa.json_(piece.type).wrap_array(piece) if type_ == JSON else piece
         table = pa.Table.from_arrays(list(arrays.values()), list(arrays))
-        self._files.append(str(self.folder / f"{len(self._files)}.parquet"))
-        pq.write_table(
-            table, self._files[-1], use_dictionary=False, write_statistics=False, store_schema=False
-        )
+        self._parts.add(table)
         return table.nbytes
 
 

@@ -23,7 +23,7 @@ SETTLE_SECONDS = 120
 
 _EXTRAS = {"s3": "s3", "s3a": "s3", "az": "azure", "abfs": "azure", "abfss": "azure", "sftp": "sftp"}
 _STAMPED_BY = ("size", "mtime", "created", "modify", "ETag", "etag", "LastModified", "last_modified")
-_CREDENTIALS = ("key", "account_key", "credential", "connection_string")  # beside the usual names
+_CREDENTIALS = ("key", "connection_string")  # beside the usual names
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ from filelock import BaseFileLock, FileLock
 
 from kit.config import Project, Target
 from kit.errors import SourceError
+from kit.system.disk import replace_file
 
 
 class TokenStore:
@@ -47,12 +47,7 @@ class TokenStore:
                     file.write(json.dumps(values).encode())
                 return
             self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            partial = self._file.with_suffix(".partial")
-            with open(partial, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                json.dump(values, file)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(self._file)
+            replace_file(self._file, json.dumps(values).encode(), mode=0o600, durable=True)
 
     def _remote(self, mode: str) -> Any:
         import fsspec

@@ -4,12 +4,14 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 from kit.context import Notice
 from kit.display.progress import progress
+from kit.drafts.columns import Layout
 from kit.drafts.draft import Draft
 from kit.errors import ConfigError, SourceError
 from kit.publish.pending import update
@@ -72,10 +74,8 @@ class Loader:
             (name for name, other in workspace.drafts.items() if other.source is extract.parent), None
         )
         drafted.source, drafted.extract, drafted.mode = source, extract, mode
-        final = drafted.pending.change.layout.shape
-        for name in (name for name in extract.declared if final[name] != draft.shape[name]):
-            message = f"{name} is declared {draft.shape[name]} but stays {final[name]} until a --full-refresh"
-            extract.notices.append(Notice("warning", table, message))
+        doubts = _doubts_about_types(extract, drafted.pending.change.layout)
+        extract.notices += [Notice("warning", table, message) for message in doubts]
         drafted.read = (
             update(extract.receipt, parent=parent) if extract.parent and parent else extract.receipt
         )
@@ -161,6 +161,17 @@ class Loader:
         """After a failed gate the next try must fetch again, but this process may still look at its drafts."""
         for folder in self.spools.values():
             (folder / _SPENT).touch()
+
+
+def _doubts_about_types(extract: Extract, layout: Layout) -> Iterator[str]:
+    incoming = {column.name: column.type for column in extract.columns}
+    seen = [column.name for column in layout.columns if column.field is not None]
+    for name in extract.declared:
+        if layout.shape[name] != incoming[name]:
+            yield f"{name} is declared {incoming[name]} but stays {layout.shape[name]} until a --full-refresh"
+        undeclared = (other for other in seen if other not in extract.declared)
+        if name not in seen and (near := get_close_matches(name, undeclared, 1, cutoff=0.8)):
+            yield f"types= names {name}, which no record has had, so it is null. Did you mean {near[0]}?"
 
 
 def key_for(

@@ -8,6 +8,7 @@ from kit.config import Project, Target
 from kit.errors import ConfigError
 from kit.schema.names import table_name
 from kit.schema.types import stored_type
+from kit.system.memory import collector_paused
 from kit.warehouse import open_warehouse
 from kit.warehouse.base import Shape
 from kit.warehouse.catalog import Catalog
@@ -26,7 +27,8 @@ class Reader:
 
     @cached_property
     def backend(self) -> "Backend":
-        from kit.warehouse.backend import Backend
+        with collector_paused():
+            from kit.warehouse.backend import Backend
 
         return Backend(self.warehouse, self.stand_in)
 

@@ -11,7 +11,7 @@ from kit.drafts.draft import Draft
 from kit.errors import ConfigError, KitError, nearest
 from kit.publish.commit import THIS_COMMIT, UNCHANGED
 from kit.publish.pending import GateInputs, Pending, update
-from kit.schema.names import COMMIT, PREFIX, table_name
+from kit.schema.names import COMMIT, FILE, PREFIX, table_name
 from kit.sources.base import Extract, Source
 from kit.stages.evaluating import Query, from_ibis
 from kit.stages.incremental import Feed, changed_groups, code_hash, feed_select
@@ -105,7 +105,7 @@ class Workspace(Reader):
 
     def hidden(self, shape: Shape) -> list[str]:
         """The kit's bookkeeping would make a distinct, a union or a join depend on when rows were loaded."""
-        hidden = [name for name in shape if name.startswith(PREFIX) and name != "_kit_file"]
+        hidden = [name for name in shape if name.startswith(PREFIX) and name != FILE]
         return hidden if len(hidden) < len(shape) else []
 
     def shape(self, catalog: Catalog, table: str) -> Shape:

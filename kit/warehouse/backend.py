@@ -16,6 +16,7 @@ from ibis.backends import BaseBackend
 
 from kit.errors import ConfigError
 from kit.schema import types
+from kit.system.memory import collector_paused
 from kit.warehouse.base import Shape, Warehouse
 
 if TYPE_CHECKING:
@@ -43,9 +44,10 @@ class Backend(BaseBackend):
 
     @cached_property
     def compiler(self) -> Any:
-        from kit.warehouse.compiler import make_compiler
+        with collector_paused():  # Ibis imports the compiler of every engine
+            from kit.warehouse.compiler import make_compiler
 
-        return make_compiler(self.warehouse.dialect, self._queries)
+            return make_compiler(self.warehouse.dialect, self._queries)
 
     @property
     def dialect(self) -> Any:

@@ -58,6 +58,10 @@ class Warehouse(ABC):
         """Keep the warehouse open over several calls. Anything that writes must be inside `write=True`."""
         return nullcontext()
 
+    def together(self) -> AbstractContextManager[Any]:
+        """DDL around a `transaction`. With `transactional_ddl` it is all one; otherwise DDL lands at once."""
+        return self.transaction() if self.transactional_ddl else nullcontext()
+
     @abstractmethod
     def transaction(self) -> AbstractContextManager[None]:
         """Commit at the end, or roll back on any error. Without `transactional_ddl`, DML only."""

@@ -35,12 +35,12 @@ class Dialect(ABC):
         """A plain value as text that loses nothing, the same on both engines. 4.0 and 4.00 are `4`."""
 
     @abstractmethod
-    def convert(self, sql: str, old: str, new: str) -> str:
-        """A value in a wider type, or back in the type that it was widened from."""
+    def _convert(self, sql: str, old: str, new: str) -> str:
+        """`convert`, between two types that differ and can hold values."""
 
     @abstractmethod
-    def fits(self, sql: str, old: str, new: str) -> str:
-        """True where a non-null number is exactly the same in another number type. It never fails."""
+    def _round_trip(self, sql: str, old: str, new: str) -> str:
+        """A number after a trip through another number type, or null. It never fails."""
 
     @abstractmethod
     def same_json(self, left: str, right: str) -> str:
@@ -104,6 +104,18 @@ class Dialect(ABC):
             case _:
                 raise ConfigError(f"A {type(value).__name__} cannot be used as a value in a query.")
         return f"CAST('{text}' AS {self.type(type_)})"
+
+    def convert(self, sql: str, old: str, new: str) -> str:
+        """A value in a wider type, or back in the type that it was widened from."""
+        if old == new:
+            return sql
+        return self.null(new) if types.NULL in (old, new) else self._convert(sql, old, new)
+
+    def fits(self, sql: str, old: str, new: str) -> str:
+        """True where a non-null number is exactly the same in another number type."""
+        if (old, new) == (types.INTEGER, types.DOUBLE):
+            return f"{sql} BETWEEN -{2**53} AND {2**53}"
+        return f"COALESCE({self._round_trip(sql, old, new)} = {sql}, FALSE)"
 
     def same(self, left: str, right: str, type_: str) -> str:
         return self.same_json(left, right) if type_ == types.JSON else f"{left} IS NOT DISTINCT FROM {right}"

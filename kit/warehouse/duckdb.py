@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 CATALOG = "kit_warehouse"
-BATCH_ROWS = 122_880
+ROW_GROUP = 122_880  # the rows that DuckDB stores together
 _DIALECT = DuckDBDialect()
 _TYPES = {name: type_ for type_, name in _DIALECT.type_names.items()}
 # File locks do not part two holders in one process.
@@ -36,7 +36,11 @@ _in_process: defaultdict[Path, threading.RLock] = defaultdict(threading.RLock)
 def scratch_connection(folder: Path) -> duckdb.DuckDBPyConnection:
     """An in-memory DuckDB in UTC that spills into `folder` and downloads nothing."""
     connection = duckdb.connect(
-        config={"autoinstall_known_extensions": False, "temp_directory": str(folder / "spill")}
+        config={
+            "autoinstall_known_extensions": False,
+            "enable_external_file_cache": False,  # it would hold a copy of the spool
+            "temp_directory": str(folder / "spill"),
+        }
     )
     connection.execute(
         "SET GLOBAL TimeZone = 'UTC'; PRAGMA disable_progress_bar; SET python_enable_replacements = false"
@@ -58,7 +62,7 @@ class DuckDBWarehouse(Warehouse):
             )
         self._connection: duckdb.DuckDBPyConnection | None = None
         self._held_for_writing: bool | None = None
-        self._compares_json = False
+        self._compares_json = self._in_transaction = False
         self._numbers = count(1)
 
     @property
@@ -173,13 +177,19 @@ class DuckDBWarehouse(Warehouse):
     @contextmanager
     def transaction(self) -> Iterator[None]:
         with self.hold(write=True):
+            if self._in_transaction:
+                yield
+                return
             self.rows("BEGIN")
+            self._in_transaction = True
             try:
                 yield
             except BaseException:
                 with suppress(WarehouseError):
                     self.rows("ROLLBACK")
                 raise
+            finally:
+                self._in_transaction = False
             try:
                 self.rows("COMMIT")
             except WarehouseError as error:
@@ -200,7 +210,7 @@ class DuckDBWarehouse(Warehouse):
         copy = self.materialize(sql)  # so that a slow reader does not hold the file
         try:
             with self._errors(), self.connection.cursor() as cursor:
-                reader = cursor.execute(f"SELECT * FROM {copy}").to_arrow_reader(BATCH_ROWS)
+                reader = cursor.execute(f"SELECT * FROM {copy}").to_arrow_reader(ROW_GROUP)
                 names = [name.lower() for name in reader.schema.names]
                 nothing = pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in reader.schema], names)
                 yield next(reader, nothing).rename_columns(names)

@@ -60,11 +60,7 @@ class DuckDBDialect(Dialect):
             plain = f"replace({plain}, '.', '0.')"
         return f"rtrim(rtrim({plain}, '0'), '.')" if scale else plain
 
-    def convert(self, sql: str, old: str, new: str) -> str:
-        if old == new:
-            return sql
-        if types.NULL in (old, new):
-            return self.null(new)
+    def _convert(self, sql: str, old: str, new: str) -> str:
         if new == types.JSON:
             if types.digits(old):
                 return f"CAST({self.text(sql, old)} AS JSON)"
@@ -80,11 +76,9 @@ class DuckDBDialect(Dialect):
             sql = f"CAST({sql} AS VARCHAR)"  # through its shortest spelling, so that 0.1 stays 0.1
         return f"CAST({sql} AS {self.type(new)})"
 
-    def fits(self, sql: str, old: str, new: str) -> str:
-        if (old, new) == (types.INTEGER, types.DOUBLE):
-            return f"{sql} BETWEEN -{2**53} AND {2**53}"
+    def _round_trip(self, sql: str, old: str, new: str) -> str:
         there = f"TRY_CAST(CAST({sql} AS VARCHAR) AS {self.type(new)})"
-        return f"COALESCE(TRY_CAST(CAST({there} AS VARCHAR) AS {self.type(old)}) = {sql}, FALSE)"
+        return f"TRY_CAST(CAST({there} AS VARCHAR) AS {self.type(old)})"
 
     def same_json(self, left: str, right: str) -> str:
         return (

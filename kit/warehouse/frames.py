@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from kit.errors import ConfigError
 from kit.schema import types
+from kit.schema.arrow import plain_type
 from kit.warehouse.base import Shape, Warehouse
 from kit.warehouse.duckdb_dialect import DuckDBDialect, read_parquet
 
@@ -109,19 +110,14 @@ def transfer(source: Warehouse, select: str, shape: Shape, to: Warehouse) -> str
 
 
 def _stored_type(field: pa.Field) -> str:
-    from ibis.formats.pyarrow import PyArrowType
-
-    arrow = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-    if pa.types.is_nested(arrow) or isinstance(arrow, pa.JsonType):
+    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    if pa.types.is_nested(kind) or isinstance(kind, pa.JsonType):
         return types.JSON
-    if pa.types.is_string_view(arrow) or isinstance(arrow, pa.UuidType):
-        return types.TEXT
-    try:
-        if pa.types.is_decimal(arrow) and arrow.precision > types.MAX_DIGITS:
-            raise ConfigError(f"It has over {types.MAX_DIGITS} digits.")
-        return types.stored_type(PyArrowType.to_ibis(arrow))
-    except (ConfigError, KeyError) as error:
-        raise ConfigError(
-            f"The column {field.name} has the type {arrow}, which the warehouses cannot both store.",
-            next_step="Convert it to a number or to text.",
-        ) from error
+    if found := plain_type(kind):
+        return found
+    if kind in (pa.null(), pa.uuid()):
+        return types.NULL if kind == pa.null() else types.TEXT
+    raise ConfigError(
+        f"The column {field.name} has the type {kind}, which the warehouses cannot both store.",
+        next_step="Convert it to a number or to text.",
+    )

@@ -1,6 +1,6 @@
 """Slices: the part of a table that a read covered in full, and so replaces."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -81,12 +81,17 @@ def in_slice(sql: Dialect, rows: str, shape: Shape, slice_: Slice | Matching, in
 
 def _in_ranges(sql: Dialect, slice_: Ranges, type_: str) -> str:
     value = sql.convert(f"s.{sql.name(slice_.column)}", type_, slice_.as_type or type_)
-    tests = [f"{value} IS NULL"] if slice_.nulls else []
-    for bounds in slice_.ranges if type_ != types.NULL else ():
+    return within(value, slice_.ranges if type_ != types.NULL else (), sql.literal, slice_.nulls)
+
+
+def within(
+    value: str, ranges: Sequence[tuple[Any, Any]], literal: Callable[[Any], str], nulls: bool = True
+) -> str:
+    """A condition in any SQL dialect: the value is in one of the half-open ranges, or is null."""
+    tests = [f"{value} IS NULL"] if nulls else []
+    for bounds in ranges:
         ends = [
-            f"{value} {op} {sql.literal(b)}"
-            for op, b in zip((">=", "<"), bounds, strict=True)
-            if b is not None
+            f"{value} {op} {literal(b)}" for op, b in zip((">=", "<"), bounds, strict=True) if b is not None
         ]
-        tests.append(f"({' AND '.join(ends) or f'{value} IS NOT NULL'})")
-    return f"({' OR '.join(tests) or 'FALSE'})"
+        tests.append(" AND ".join(ends) or f"{value} IS NOT NULL")
+    return f"({' OR '.join(tests) or '1 = 0'})"

@@ -57,11 +57,7 @@ class SnowflakeDialect(Dialect):
         _, scale = types.digits(type_) or (0, 0)
         return _without_zeros(f"CAST({sql} AS {self.type(type_)})") if scale else f"TO_VARCHAR({sql})"
 
-    def convert(self, sql: str, old: str, new: str) -> str:
-        if old == new:
-            return sql
-        if types.NULL in (old, new):
-            return self.null(new)
+    def _convert(self, sql: str, old: str, new: str) -> str:
         if new == types.JSON:
             if types.is_number(old):
                 return f"PARSE_JSON({self.text(sql, old)})"
@@ -76,11 +72,9 @@ class SnowflakeDialect(Dialect):
             sql = self.text(sql, old)  # through its shortest spelling, so that 0.1 stays 0.1
         return f"CAST({sql} AS {self.type(new)})"
 
-    def fits(self, sql: str, old: str, new: str) -> str:
-        if (old, new) == (types.INTEGER, types.DOUBLE):
-            return f"{sql} BETWEEN -{2**53} AND {2**53}"
+    def _round_trip(self, sql: str, old: str, new: str) -> str:
         there = self._try(self.text(sql, old), new)
-        return f"COALESCE({self._try(self.text(there, new), old)} = {sql}, FALSE)"
+        return self._try(self.text(there, new), old)
 
     def _try(self, text: str, type_: str) -> str:
         value = f"TRY_CAST({text} AS {self.type(type_)})"

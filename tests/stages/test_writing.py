@@ -320,6 +320,15 @@ def test_a_wrong_call_is_a_config_error(local, call):
         call(stage, stage.write("raw.t", PEOPLE))
 
 
+def test_a_misspelt_name_in_types_is_pointed_out(local):
+    declared = {"craetedAt": "timestamp", "coupon": "string"}
+    stage = kit.stage("raw/t")
+    stage.load("raw.t", [{"id": 1, "createdAt": "2024-01-01"}], types=declared)
+
+    [notice] = stage.publish().notices
+    assert "craeted_at" in notice.message and "Did you mean created_at?" in notice.message
+
+
 def test_a_type_declared_later_applies_once_the_table_is_replaced(project):
     rows, declared = [{"id": 1, "day": "2024-01-01"}], {"day": "date"}
     project.load("raw.t", rows, key="id")

@@ -4,7 +4,6 @@ import os
 import subprocess
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -14,6 +13,7 @@ import msgspec
 import psutil
 
 from kit.errors import ConfigError, SourceError
+from kit.system.processes import kill_tree
 
 MAX_LINE_BYTES = 128 * 2**20
 _QUIET = {"DO_NOT_TRACK": "1", "SENTRY_DSN": "", "PYTHONUTF8": "1"}
@@ -91,7 +91,7 @@ def messages(
                     if message := heed(line):
                         yield message
             except BaseException:
-                _end(process)
+                kill_tree(process)  # uv runs the connector as its child, and it may have workers
                 deque(map(heed, lines), maxlen=0)  # a new credential may still be in the pipe
                 raise
         if process.returncode or errors or unfinished:
@@ -104,11 +104,3 @@ def messages(
                 f"The connector {name} stopped with {ending}. {said}".strip(),
                 next_step="Correct its config, or what it names, and run again.",
             )
-
-
-def _end(process: psutil.Popen) -> None:
-    """uv runs the connector as its child, and a connector may have workers."""
-    with suppress(psutil.NoSuchProcess):
-        for one in (*process.children(recursive=True), process):
-            with suppress(psutil.NoSuchProcess):
-                one.kill()

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kit.schema import types
+from kit.schema.arrow import arrow_type
 from kit.sources import pieces
 from kit.sources.database.follow import Follower
 from kit.sources.database.sql import SqlDriver
@@ -96,7 +97,7 @@ def as_times(text: pa.Array, type_: str) -> Pieces:
 
     def cast(valid: pa.Array) -> pa.Array:
         return pieces.cast(valid, types.TIMESTAMP if type_ == types.INSTANT else type_).cast(
-            pieces.ARROW[type_]
+            arrow_type(type_)
         )
 
     with suppress(pa.ArrowInvalid):

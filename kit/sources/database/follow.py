@@ -1,6 +1,6 @@
 """A cursor on a column: the bounds that the source is sent, and the state that the rows leave."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from datetime import datetime, timedelta
 from typing import Any
@@ -8,14 +8,17 @@ from zoneinfo import ZoneInfo
 
 from kit.errors import SourceError, nearest
 from kit.schema import types
+from kit.schema.names import ORDER
+from kit.schema.times import EPOCH
 from kit.sources import points
 from kit.sources.base import Extract, Reading
 from kit.sources.cursor import Cursor
 from kit.sources.definition import usable_state
-from kit.sources.ordering import ORDER, order_by, text_as_instant
+from kit.sources.ordering import order_by, text_as_instant
 from kit.sources.scan import Scan, Window
 from kit.sources.widening import SQL
 from kit.warehouse.duckdb import scratch_connection
+from kit.warehouse.slices import within
 
 _DAY = timedelta(days=1)
 _NO_TIME = "(0000-00-00.*|-?infinity|)"  # these count as null
@@ -81,7 +84,8 @@ class Follower:
             raise self._unfit(f"is in no record. {nearest(self.field, others)[:-1]}")
         value, type_, unreadable = self._comparable(SQL.name(column.name), column.type)
         exact = self.cursor.step or (self._widened and not self._keyed)
-        kept = within(value, self.windows if exact else [Window(self.cursor.start, self.cursor.end)])
+        windows = self.windows if exact else [Window(self.cursor.start, self.cursor.end)]
+        kept = within(value, windows, SQL.literal)
         past = f"{value} <= {SQL.literal(scan.now)}" if type_ == types.INSTANT else "TRUE"
         found = [f"min({value}) FILTER ({kept})", f"max({value}) FILTER ({kept} AND {past})"]
         if type_ == types.INSTANT:
@@ -128,7 +132,7 @@ class Follower:
             raise self._unfit(f"is of the type {type_}, and not a time or a number")
         if not self.cursor.format:
             return name, type_, "NULL"
-        per_second = points.spell(points.EPOCH + timedelta(seconds=1), self.cursor.format)
+        per_second = points.spell(EPOCH + timedelta(seconds=1), self.cursor.format)
         if isinstance(per_second, str):
             raise self._unfit("holds numbers, so its `format` must be one of the epochs")
         microseconds = f"CAST(floor(CAST({name} AS DECIMAL(30, 6)) * 1000000 / {per_second}) AS BIGINT)"
@@ -139,16 +143,3 @@ class Follower:
             f"The cursor field {self.field} {fault}.",
             next_step="Follow a column of times, numbers or ISO text, or convert this one in a `query`.",
         )
-
-
-def within(value: str, windows: list[Window], literal: Callable[[Any], str] = SQL.literal) -> str:
-    """A condition in any SQL dialect: the value is in one of the windows, or is null."""
-    tests = [f"{value} IS NULL"]
-    for window in windows:
-        ends = [
-            f"{value} {op} {literal(end)}"
-            for op, end in zip((">=", "<"), window, strict=True)
-            if end is not None
-        ]
-        tests.append(" AND ".join(ends) or "1 = 1")
-    return f"({' OR '.join(tests)})"

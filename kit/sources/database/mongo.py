@@ -1,21 +1,18 @@
 """MongoDB. A collection is a table whose documents each bring their own fields."""
 
-import gc
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from itertools import chain
 from typing import Any
 
 import bson
 import pymongo
-from bson import json_util
-from bson.codec_options import CodecOptions, DatetimeConversion, TypeDecoder, TypeRegistry
 
 from kit.errors import ConfigError, SourceError, nearest
 from kit.schema import types
-from kit.sources import points
-from kit.sources.batch import refuse_wide
+from kit.schema.times import EPOCH
 from kit.sources.database.address import Address
+from kit.sources.database.documents import add_documents
 from kit.sources.database.driver import CONNECT_SECONDS, Driver
 from kit.sources.database.follow import Follower
 from kit.sources.spool import Spool
@@ -23,30 +20,6 @@ from kit.sources.spool import Spool
 BATCH_DOCUMENTS = 10_000
 _SNAPSHOT_WIRE_VERSION = 13  # MongoDB 5.0
 _SNAPSHOT_TOO_OLD = 239
-
-
-def _extended_json(value: Any) -> Any:
-    return json_util.default(value, json_util.RELAXED_JSON_OPTIONS)
-
-
-_PLAIN: dict[type, Callable[[Any], Any]] = {
-    bson.ObjectId: str,
-    bson.Int64: int,
-    bson.Decimal128: bson.Decimal128.to_decimal,
-    bson.Binary: bytes,
-    bson.DBRef: lambda reference: dict(reference.as_doc()),
-}
-_PLAIN |= dict.fromkeys(
-    (bson.Timestamp, bson.Regex, bson.Code, bson.MinKey, bson.MaxKey, bson.DatetimeMS), _extended_json
-)
-_CODEC: CodecOptions[Any] = CodecOptions(
-    tz_aware=True,
-    uuid_representation=bson.UuidRepresentation.STANDARD,
-    type_registry=TypeRegistry(
-        type("Plain", (TypeDecoder,), {"bson_type": kind, "transform_bson": staticmethod(plain)})()
-        for kind, plain in _PLAIN.items()
-    ),
-)
 
 
 class Mongo(Driver):
@@ -115,13 +88,15 @@ class Mongo(Driver):
             )
         tests = [self.selection.where or {}, _since(follower) if follower and not follower.reads_all else {}]
         projection = {"_id": 0} | dict.fromkeys(fields, 1) if fields else None
-        with self._client.start_session(snapshot=snapshot) as session:
+        with self._client.start_session(snapshot=snapshot) as session, ThreadPoolExecutor(1) as fetcher:
             batches = collection.find_raw_batches(
                 {"$and": tests}, projection, session=session, limit=limit or 0, batch_size=BATCH_DOCUMENTS
             )
             try:
-                for batch in batches:
-                    _add(spool, batch)
+                coming = fetcher.submit(next, batches, None)
+                while (batch := coming.result()) is not None:
+                    coming = fetcher.submit(next, batches, None)  # the server reads while this one is decoded
+                    add_documents(spool, batch)
                     yield
             except pymongo.errors.OperationFailure as error:
                 if error.code != _SNAPSHOT_TOO_OLD:
@@ -130,24 +105,6 @@ class Mongo(Driver):
                     f"The read of {collection.name} outlasted the server's snapshot.",
                     next_step="Raise its minSnapshotHistoryWindowInSeconds, or give snapshot=False.",
                 ) from None
-
-
-def _add(spool: Spool, batch: bytes) -> None:
-    collecting = gc.isenabled()
-    gc.disable()  # documents hold no cycles, and looking for some would take a third of the read
-    try:
-        try:
-            documents = bson.decode_all(batch, _CODEC)
-        except bson.InvalidBSON:  # a date outside the years 1 to 9999; looking for those is slower
-            careful = _CODEC.with_options(datetime_conversion=DatetimeConversion.DATETIME_AUTO)
-            documents = bson.decode_all(batch, careful)
-        fields = dict.fromkeys(chain.from_iterable(documents))
-        refuse_wide(len(fields))
-        spool.add_columns({name: [one.get(name) for one in documents] for name in fields}, len(documents))
-        del documents
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _since(follower: Follower) -> dict[str, Any]:
@@ -171,4 +128,4 @@ def _since(follower: Follower) -> dict[str, Any]:
 
 
 def _object_id(at: datetime) -> bson.ObjectId:
-    return bson.ObjectId.from_datetime(max(at, points.EPOCH))
+    return bson.ObjectId.from_datetime(max(at, EPOCH))

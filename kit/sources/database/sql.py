@@ -9,7 +9,8 @@ from typing import Any
 from kit.errors import ConfigError, SourceError, nearest
 from kit.schema import types
 from kit.sources.database.driver import Driver
-from kit.sources.database.follow import Follower, within
+from kit.sources.database.follow import Follower
+from kit.warehouse.slices import within
 
 
 class SqlDriver(Driver):

@@ -13,12 +13,13 @@ import pyarrow.parquet as pq
 
 from kit.errors import KitError, SourceError
 from kit.schema import types
+from kit.schema.names import FILE
 from kit.sources.base import Extract
 from kit.sources.batch import Batch, Splitter
 from kit.sources.files.delimited import read_delimited
 from kit.sources.files.documents import read_json
 from kit.sources.files.fields import FILE_FIELD, Naming
-from kit.sources.files.inference import FILE, Inference
+from kit.sources.files.inference import Inference
 from kit.sources.files.options import Options
 from kit.sources.files.parquet import Placed, plain_types, scan, unpacked_sizes
 from kit.sources.files.texts import Texts

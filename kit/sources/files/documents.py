@@ -9,22 +9,16 @@ from msgspec import Raw
 
 from kit.errors import SourceError
 from kit.sources import paths
+from kit.sources.batch import ARRAY_BYTES, as_arrays
 from kit.sources.files.options import Options
 
 MAX_DOCUMENT = 2**30  # characters; a document is held in memory
-BATCH_BYTES = 2**22
 
 
 def read_json(text: TextIO, file: str, options: Options) -> Iterator[bytes]:
     """The file's records, as JSON arrays."""
-    batch, size = [], 0
-    for document in _documents(text, file, options.skip or 0):
-        for record in _records(document, file, paths.keys(options.records)):
-            batch.append(record)
-            if (size := size + len(record)) > BATCH_BYTES:
-                yield b"[%b]" % b",".join(batch)
-                batch, size = [], 0
-    yield b"[%b]" % b",".join(batch)
+    path, documents = paths.keys(options.records), _documents(text, file, options.skip or 0)
+    return as_arrays(record for document in documents for record in _records(document, file, path))
 
 
 def _documents(text: TextIO, file: str, skip: int) -> Iterator[Raw]:
@@ -35,7 +29,7 @@ def _documents(text: TextIO, file: str, skip: int) -> Iterator[Raw]:
             first = _parse(line, file, number)
         except SourceError:
             parts, size = [line], len(line)
-            while size < MAX_DOCUMENT and (part := text.read(BATCH_BYTES)):
+            while size < MAX_DOCUMENT and (part := text.read(ARRAY_BYTES)):
                 parts.append(part)
                 size += len(part)
             yield _parse("".join(parts), file, number)

@@ -7,11 +7,11 @@ from typing import Any
 
 from kit.context import Notice
 from kit.schema import types
-from kit.schema.names import free_name
+from kit.schema.names import FILE, free_name
 from kit.sources.base import Reading
 from kit.sources.declared import Declared
 from kit.sources.files.grid import Table
-from kit.sources.files.inference import FILE, TextColumn
+from kit.sources.files.inference import TextColumn
 from kit.sources.naming import Names, own
 
 FILE_FIELD = own(FILE)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from kit.schema import types
+from kit.schema.names import FILE
 from kit.warehouse.dialect import Dialect
 
-FILE = "_kit_file"
 SAMPLE_ROWS = 200
 
 _DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d:\d\d(\.\d{1,6})?"

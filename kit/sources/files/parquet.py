@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from kit.schema.arrow import plain_type
+from kit.schema.names import FILE
 from kit.sources import pieces
 from kit.sources.widening import SQL
 from kit.warehouse.duckdb_dialect import read_parquet
@@ -32,7 +34,7 @@ def scan(listed: Sequence[str], files: Sequence[Placed]) -> str:
     names = ", ".join(SQL.string(one.file) for one in files)
     firsts = ", ".join(str(one.first) for one in files)
     index = "[CAST(file_index AS BIGINT) + 1]"
-    own = [f"[{names}]{index} AS _kit_file", f"[{firsts}]{index} + file_row_number AS place"]
+    own = [f"[{names}]{index} AS {FILE}", f"[{firsts}]{index} + file_row_number AS place"]
     return f"SELECT {', '.join([*listed, *own])} FROM {read_parquet([one.path for one in files])}"
 
 
@@ -71,14 +73,5 @@ def plain_types(schema: pa.Schema) -> tuple[str, ...] | None:
 
 
 def _plain_type(kind: pa.DataType) -> str | None:
-    if (
-        getattr(kind, "unit", None) == "ns"
-        or kind in (pa.float16(), pa.float32())
-        or pa.types.is_nested(kind)
-    ):
-        return None
-    return (
-        None
-        if isinstance(kind, pa.BaseExtensionType)
-        else next(iter(pieces.from_arrow(pa.nulls(0, kind))), None)
-    )
+    inexact = getattr(kind, "unit", None) == "ns" or kind in (pa.float16(), pa.float32())
+    return None if inexact else plain_type(kind.value_type if pa.types.is_dictionary(kind) else kind)

@@ -16,6 +16,7 @@ from kit.context import Notice
 from kit.display.blocks import Grid
 from kit.errors import ConfigError
 from kit.schema import types as stored_types
+from kit.schema.names import FILE
 from kit.sources import landing
 from kit.sources.base import Extract, Groups, Reading, Source, Whole
 from kit.sources.calls import with_options
@@ -23,7 +24,7 @@ from kit.sources.declared import Declared
 from kit.sources.definition import describe, usable_state
 from kit.sources.files.collector import Collector
 from kit.sources.files.fields import Naming
-from kit.sources.files.inference import FILE, has_fraction
+from kit.sources.files.inference import has_fraction
 from kit.sources.files.options import Options
 from kit.sources.files.staged import Staged
 from kit.sources.naming import label, labels

@@ -10,14 +10,14 @@ import pyarrow.parquet as pq
 from kit.context import TableReceipt
 from kit.errors import ConfigError, SourceError
 from kit.schema import types
-from kit.schema.names import SEQUENCE
+from kit.schema.names import FILE, SEQUENCE
 from kit.sources.base import Extract
 from kit.sources.batch import refuse_wide
 from kit.sources.declared import Declared
 from kit.sources.files.delimited import Syntax, find_layout
 from kit.sources.files.fields import FILE_FIELD, Naming
 from kit.sources.files.grid import PADDING, SAMPLE_ROWS, Table
-from kit.sources.files.inference import FILE, Inference
+from kit.sources.files.inference import Inference
 from kit.sources.files.options import Options
 from kit.sources.naming import Names
 from kit.sources.storage import Entry, Location, Pattern, in_order, refuse_too_many, short_stamp

@@ -13,11 +13,13 @@ import pyarrow.parquet as pq
 
 from kit.errors import SourceError
 from kit.schema import types
+from kit.schema.arrow import arrow_type
 from kit.sources import pieces
 from kit.sources.declared import Declared
 from kit.sources.files.grid import PADDING, Table
 from kit.sources.files.inference import GROUPING, local_number
 from kit.sources.files.options import Options
+from kit.warehouse.duckdb import ROW_GROUP
 
 _CLEAR_DATES = ("%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
 
@@ -35,17 +37,18 @@ class Texts:
     dated: set[int] = field(default_factory=set)
 
     def write(self, batches: Iterator[pa.Table], options: Options) -> None:
-        schema = pa.schema([(str(at), _arrow_type(one)) for at, one in enumerate(self.declared)])
+        kinds = [arrow_type(one.type) if one else pa.string() for one in self.declared]
+        schema = pa.schema([(str(at), kind) for at, kind in enumerate(kinds)])
         plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
         with pq.ParquetWriter(self.path, schema, store_schema=False, **plain) as writer:
             batches = map(self._without_headers, batches)
             for batch in _without_total(batches, self.table) if options.footer is None else batches:
-                columns = zip(batch.columns, self.declared, schema.types, strict=True)
+                columns = zip(batch.columns, self.declared, kinds, strict=True)
                 typed = [
                     self._typed(text, one, options).cast(type_) if one else text
                     for text, one, type_ in columns
                 ]
-                writer.write_table(pa.Table.from_arrays(typed, schema=schema), row_group_size=122_880)
+                writer.write_table(pa.Table.from_arrays(typed, schema=schema), ROW_GROUP)
                 self.rows += len(batch)
                 self.filled.update(at for at, text in enumerate(batch.columns) if text.null_count < len(text))
 
@@ -87,12 +90,6 @@ def _without_total(batches: Iterator[pa.Table], table: Table) -> Iterator[pa.Tab
     if held is not None:
         table.refuse_total([column[-1].as_py() for column in held.columns])
         yield held
-
-
-def _arrow_type(declared: Declared | None) -> pa.DataType:
-    if declared is None or declared.type in (types.JSON, types.NULL):
-        return pa.string()
-    return pieces.ARROW.get(declared.type) or pa.decimal128(*types.digits(declared.type) or ())
 
 
 def _respelt(text: pa.Array, respell: Callable[[str], str]) -> pa.Array:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
 from kit.errors import ConfigError
+from kit.schema.times import duration
 from kit.secrets import reveal, scrub
 from kit.sources.calls import checked, with_options
-from kit.sources.cursor import duration
 from kit.sources.rest.auth import Auth, basic
 from kit.sources.rest.client import Client, query_of, register_credentials
 from kit.sources.rest.job import Job

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from kit.config import current
 from kit.errors import ConfigError, KitError, SourceError
+from kit.schema.times import duration
 from kit.secrets import register, reveal
 from kit.sources.calls import checked
-from kit.sources.cursor import duration
 from kit.sources.rest.messages import Page
 from kit.sources.tokens import TokenStore
 

@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import IO, Any
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import urllib3
 
 from kit.config import Project, Target
 from kit.errors import ConfigError, SourceError
-from kit.secrets import SHORT, register, scrub
+from kit.secrets import CREDENTIAL_NAME, SHORT, register, scrub
 from kit.sources.calls import call
 from kit.sources.credentials import leaves
 from kit.sources.rest.auth import Auth, Signature
@@ -24,7 +24,6 @@ from kit.sources.rest.transport import Transport
 
 MAX_REDIRECTS = 10
 FIRST_BACKOFF, MAX_BACKOFF = 0.5, 30.0
-_CREDENTIAL = r"(?i)authorization|api[-_]?key|^key$|token$|secret|passw|cookie|signature"
 
 Judge = Callable[[Page], str | None]  # "retry", "ignore", "fail", or None for the usual rules
 
@@ -33,7 +32,7 @@ def register_credentials(settings: Any) -> None:
     """Treat as secrets the values whose names say that they are, though they came as plain text."""
     for place, value in leaves(settings):
         is_plain = isinstance(value, str) and len(value) >= SHORT and "{" not in value
-        if is_plain and place and re.search(_CREDENTIAL, str(place[-1])):
+        if is_plain and place and (CREDENTIAL_NAME.search(name := str(place[-1])) or name.lower() == "key"):
             register(re.sub(r"(?i)^(bearer|basic|token) ", "", value))
 
 
@@ -63,9 +62,7 @@ def lasting(url: str) -> str:
 
 
 def query_of(query: str) -> dict[str, Any]:
-    listed: dict[str, list[str]] = {}
-    for name, value in parse_qsl(query, keep_blank_values=True):
-        listed.setdefault(name, []).append(value)
+    listed = parse_qs(query, keep_blank_values=True)
     return {name: values if values[1:] else values[0] for name, values in listed.items()}
 
 

@@ -1,6 +1,5 @@
 """Responses in JSON, JSON Lines, CSV and XML, zipped or not, as JSON documents."""
 
-import csv
 import gzip
 import io
 import re
@@ -8,7 +7,8 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from email.message import Message
+from typing import IO, Any, TextIO
 from urllib.parse import urlsplit
 from xml.parsers.expat import ExpatError
 
@@ -16,8 +16,8 @@ import msgspec
 from msgspec import Raw
 
 from kit.errors import SourceError
-from kit.schema.names import free_name
 from kit.sources import paths
+from kit.sources.batch import as_arrays
 from kit.sources.rest.messages import Page
 
 FORMATS = ("json", "jsonl", "csv", "tsv", "xml")
@@ -81,13 +81,16 @@ def documents(page: Page, file: IO[bytes], packed: int = 0, name: str = "") -> I
                 check_unpacked(page, unpacked.tell(), packed)
             unpacked.seek(0)
         format = page.format or _format(page, name)
-        charset = re.search(r'charset="?([\w-]+)', page.headers.get("Content-Type", ""))
-        encoding = "utf-8-sig" if not charset or charset[1].lower() == "utf-8" else charset[1]
+        header = Message()
+        header["Content-Type"] = page.headers.get("Content-Type", "")
+        encoding = header.get_content_charset("utf-8").replace("utf-8", "utf-8-sig")
         if format in ("csv", "tsv"):
-            lines = _lines(page, io.TextIOWrapper(unpacked, encoding, newline=""))
-            yield from _rows(lines, "," if format == "csv" else "\t")
+            yield from map(
+                Raw, as_arrays(_rows(page, io.TextIOWrapper(unpacked, encoding, newline=""), format))
+            )
         elif format == "jsonl":
-            yield from _chunks(paths.parse(line) for line in _lines(page, unpacked) if line.strip())
+            lines = (paths.parse(line) for line in _lines(page, unpacked) if line.strip())
+            yield from map(Raw, as_arrays(lines))
         else:
             content = (
                 page.content
@@ -96,7 +99,7 @@ def documents(page: Page, file: IO[bytes], packed: int = 0, name: str = "") -> I
             )
             if len(content) > MAX_PAGE:
                 raise too_large(page)
-            yield _xml(content) if format == "xml" else _json(content, encoding)
+            yield _xml(content) if format == "xml" else paths.parse(content.decode(encoding).encode())
 
 
 @contextmanager
@@ -110,7 +113,6 @@ def _parsing(page: Page) -> Iterator[None]:
         LookupError,
         EOFError,
         OSError,
-        csv.Error,
         ExpatError,
         zlib.error,
         zipfile.error,
@@ -132,13 +134,6 @@ def _format(page: Page, name: str = "") -> str:
     return "json"
 
 
-def _json(content: bytes, encoding: str) -> Raw:
-    try:
-        return paths.parse(content)
-    except UnicodeDecodeError:  # JSON is UTF-8 whatever the header says, unless it cannot be
-        return paths.parse(content.decode(encoding).encode())
-
-
 def _xml(content: bytes) -> Raw:
     import xmltodict
 
@@ -152,26 +147,16 @@ def _lines(page: Page, file: IO[Any]) -> Iterator[Any]:
         yield line
 
 
-def _rows(lines: Iterator[str], delimiter: str) -> Iterator[Raw]:
-    csv.field_size_limit(MAX_PAGE)
-    reader = csv.reader(lines, delimiter=delimiter, strict=True)
-    header: dict[str, None] = {}
-    for name in next(reader, ()):
-        header[free_name(name, header)] = None
+def _rows(page: Page, text: TextIO, format: str) -> Iterator[bytes]:
+    from kit.sources.files.delimited import read_delimited
+    from kit.sources.files.fields import Fields
+    from kit.sources.files.options import Options
 
-    def record(row: list[str]) -> bytes:
-        if len(row) != len(header):
-            raise ValueError(f"line {reader.line_num} has {len(row)} fields, and the header {len(header)}")
-        return msgspec.json.encode({name: value or None for name, value in zip(header, row, strict=True)})
-
-    return _chunks(record(row) for row in reader if row)
-
-
-def _chunks(records: Iterator[Any]) -> Iterator[Raw]:
-    chunk, size = [], 0
-    for record in records:
-        chunk.append(record)
-        if (size := size + len(record) + 100) > CHUNK:
-            yield Raw(b"[%b]" % b",".join(chunk))
-            chunk, size = [], 0
-    yield Raw(b"[%b]" % b",".join(chunk))
+    try:
+        if found := read_delimited(text, repr(page), Options(format=format, skip=0)):
+            fields = Fields().match(found[0].names)
+            for batch in found[1]:
+                yield from map(msgspec.json.encode, batch.rename_columns(fields).to_pylist())
+    except SourceError as error:  # its advice names options that only kit.files has
+        error.next_step = "Ask the API for plain CSV under one header, or save the export for kit.files."
+        raise

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kit.errors import SourceError
-from kit.sources.cursor import duration
+from kit.schema.times import duration
 from kit.sources.rest import formats, template
 from kit.sources.rest.fetch import Arrival, Fetcher
 from kit.sources.rest.messages import Page, Request, same_site, segment, text

@@ -1,6 +1,7 @@
 """A read's shaped pages, appended to a file as they come, for a resumed read or a child to replay."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -46,12 +47,19 @@ class Journal:
             stored.truncate(place)  # a kill can leave half an entry
             self._end = place
 
-    def append(self, entry: Entry) -> None:
-        packed = msgspec.msgpack.encode(entry)
+    @contextmanager
+    def appending(self) -> Iterator[Callable[[Entry], None]]:
+        """Gives the function that adds an entry. Each system call lets a worker take the interpreter away."""
+
+        def append(entry: Entry) -> None:
+            packed = msgspec.msgpack.encode(entry)
+            stored.write(len(packed).to_bytes(_LENGTH) + packed)
+            stored.flush()
+            self._index(entry, self._end)
+            self._end += _LENGTH + len(packed)
+
         with self.file.open("ab") as stored:
-            stored.writelines((len(packed).to_bytes(_LENGTH), packed))
-        self._index(entry, self._end)
-        self._end += _LENGTH + len(packed)
+            yield append
 
     def finished(self, task: str) -> bool:
         return task in self._finished and self.file.exists()

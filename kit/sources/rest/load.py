@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from kit.context import Notice, TableReceipt
+from kit.schema.names import ORDER
 from kit.schema.types import INSTANT
 from kit.secrets import scrub
 from kit.sources.base import Extract, Groups, Ranges, Reading, Slice, Whole
@@ -47,7 +48,7 @@ def load(stream: Stream, reading: Reading) -> Extract:
     if reading.scope == "backfill" and reading.state:  # the saved cursor still belongs to what it read
         definition = reading.state.get("definition", definition)
     return spool.finish(
-        order=spellings(CURSOR)[1] if reader.field else None,
+        order=ORDER if reader.field else None,
         slice=_replaced(reader, answered),
         state=reading.state if is_untouched else {"definition": definition} | state if state else None,
         rereads=bool(state),
@@ -99,7 +100,7 @@ def _replaced(reader: Reader, answered: Sequence[Task]) -> Slice:
     if stream.parent is None and reader.by_window:
         return Ranges(window, [task.window for task in answered if task.window]) if answered else None
     if stream.parent is None:
-        return reader.scans[""].slice(spellings(CURSOR)[1], keyed=False)
+        return reader.scans[""].slice(ORDER, keyed=False)
     columns = [spellings(parent_field(name))[1] for name in stream.parent_fields]
     groups: list[tuple[Any, ...]] = [
         (*(task.parent[name] for name in stream.parent_fields), *(task.window or ())[:1]) for task in answered

@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 
 from kit.errors import ConfigError, SourceError
+from kit.schema.times import duration
 from kit.sources import points
-from kit.sources.cursor import duration
 
 PROBE = 0.25  # how long the first request goes alone, so that its headers can pace the rest
 MARGIN = 1.02  # requests that leave evenly do not arrive evenly
@@ -125,7 +125,8 @@ class Pace:
                 left = max(0, left - (self._active - 1))  # the others under way may not be counted yet
                 if self._left is None or went > self._counted:
                     self._left, self._counted = left, now
-                self._left, self._reset = min(left, self._left), now + reset
+                # A late answer from the window before must not end this one.
+                self._left, self._reset = min(left, self._left), max(self._reset, now + reset)
             if asked is not None:
                 self._paused = max(self._paused, now + asked)
         return asked

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from kit.errors import SourceError
+from kit.schema.names import ORDER
 from kit.secrets import scrub
 from kit.sources import paths, points
 from kit.sources.base import Reading
@@ -27,7 +28,7 @@ from kit.sources.rest.transport import to_body
 from kit.sources.rest.workers import concurrently
 from kit.sources.scan import Scan, Window
 
-CURSOR, WINDOW = own("_kit_cursor"), own("_kit_window")
+CURSOR, WINDOW = own(ORDER), own("_kit_window")
 PLACES = 2**32  # each task's records take their places in request order from a range this long
 
 
@@ -120,9 +121,9 @@ class Reader:
                 min(workers, len(waiting)),
                 self.session.stop,
             )
-            with closing(fetching):  # type: ignore[type-var]
+            with closing(fetching), journal.appending() as append:  # type: ignore[type-var]
                 for task, arrival, first in fetching:
-                    journal.append(entry := self.entry(task, arrival, first))
+                    append(entry := self.entry(task, arrival, first))
                     yield task, entry
 
         with closing(all_entries()) as pages:  # type: ignore[type-var]

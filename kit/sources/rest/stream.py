@@ -12,6 +12,7 @@ from urllib.parse import urljoin, urlsplit
 
 from kit.display.blocks import Block, Grid, Shown
 from kit.errors import ConfigError
+from kit.schema.times import EPOCH
 from kit.secrets import reveal
 from kit.sources import paths, points
 from kit.sources.base import Extract, Reading, Source
@@ -25,6 +26,7 @@ from kit.sources.rest.job import Job
 from kit.sources.rest.messages import Request, same_site, segment
 from kit.sources.rest.selection import meta_paths
 from kit.sources.scan import Window
+from kit.system.memory import collector_paused
 
 if TYPE_CHECKING:
     from kit.sources.preview import Preview
@@ -186,7 +188,8 @@ class Stream(Shown, Source):
         )
 
     def read(self, reading: Reading) -> Extract:
-        from kit.sources.rest.load import load
+        with collector_paused():
+            from kit.sources.rest.load import load
 
         return load(self, reading)
 
@@ -219,17 +222,15 @@ def _sent_bound(cursor: Cursor, window: Window, name: str, now: datetime, like: 
     last value inside the window, for an API whose end is inclusive."""
     in_days, day = points.is_day(like) and not cursor.format, timedelta(days=1)
     if name == "start":
-        return (
-            window.start - (window.start - points.EPOCH) % day if in_days and window.start else window.start
-        )
+        return window.start - (window.start - EPOCH) % day if in_days and window.start else window.start
     end = window.end
     if end is None and (isinstance(window.start, datetime | None) or cursor.format):
         end = now
     if in_days and end == now:
-        end += (points.EPOCH - end) % day
+        end += (EPOCH - end) % day
     if end is None or not cursor.granularity:
         return end
-    origin = points.EPOCH if isinstance(end, datetime) else 0
+    origin = EPOCH if isinstance(end, datetime) else 0
     return end - ((end - origin) % cursor.granularity or cursor.granularity)
 
 

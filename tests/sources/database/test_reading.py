@@ -133,18 +133,18 @@ def test_an_idle_stage_holds_no_connection(local, postgres):
 @pytest.mark.parametrize(("options", "seen"), [({}, 0), ({"snapshot": False}, 1)])
 def test_mongo_reads_from_one_snapshot(local, mongodb, monkeypatch, options, seen):
     accounts = mongodb.database.accounts
-    accounts.insert_many([{"_id": n, "round": 0} for n in range(3)])
+    accounts.insert_many([{"_id": n, "round": 0} for n in range(5)])
     monkeypatch.setattr("kit.sources.database.mongo.BATCH_DOCUMENTS", 2)
     add_columns = Spool.add_columns
 
     def write_between_batches(*arguments):
-        accounts.update_one({"_id": 2}, {"$set": {"round": 1}})
+        accounts.update_one({"_id": 4}, {"$set": {"round": 1}})  # the second batch is read ahead
         return add_columns(*arguments)
 
     monkeypatch.setattr(Spool, "add_columns", write_between_batches)
     local.load("raw.accounts", kit.database(mongodb.url, **options).table("accounts"))
 
-    assert local.rows("raw.accounts") == [(0, 0), (1, 0), (2, seen)]
+    assert local.rows("raw.accounts") == [(0, 0), (1, 0), (2, 0), (3, 0), (4, seen)]
 
 
 @pytest.mark.slow

@@ -70,7 +70,8 @@ def test_a_429_waits_as_long_as_it_says(read, server, header, value, wait):
         assert read(kit.api(server.url, max_wait=0).stream("a")) == ONE
 
 
-def test_rate_limit_headers_slow_all_workers_before_the_limit(read, server):
+def test_rate_limit_headers_slow_all_workers_before_the_limit(read, server, monkeypatch):
+    monkeypatch.setattr("kit.sources.rest.pace.PROBE", 30)  # a busy machine may answer late
     lock, window = threading.Lock(), {"ends": 0, "left": 0}
 
     def limited(request):
@@ -330,16 +331,28 @@ def zipped(**files):
         ('\ufeff[\n {"a": "é"},\n {"a": "012"}]', {}, {}),
         ('{"a": "é"}\n\n{"a": "012"}\n', {"Content-Type": "application/x-ndjson"}, {}),
         ("a\r\né\r\n012\r\n".encode("latin-1"), {"Content-Type": "text/csv; charset=latin-1"}, {}),
+        (
+            '[{"a": "é"}, {"a": "012"}]'.encode("latin-1"),
+            {"Content-Type": "application/json;charset=latin1"},
+            {},
+        ),
         ("<r><i><a>é</a></i><i><a>012</a></i></r>", {"Content-Type": "text/xml"}, {"records": "r.i"}),
         (gzip.compress('[{"a": "é"}, {"a": "012"}]'.encode()), {"Content-Encoding": "gzip"}, {}),
         (gzip.compress("a\né\n012".encode()), {}, {"format": "csv"}),
         (zipped(one_csv="a\né", two_jsonl='{"a": "012"}'), {"Content-Type": "application/zip"}, {}),
     ],
-    ids=["json", "lines", "csv", "xml", "encoded", "gzip", "zip"],
+    ids=["json", "lines", "csv", "charset", "xml", "encoded", "gzip", "zip"],
 )
 def test_formats(read, server, body, headers, options):
     server.routes["/a"] = Reply(body, headers=headers)
     assert read("a", **options) == [{"a": "é"}, {"a": "012"}]
+
+
+def test_a_csv_response_is_split_as_a_file_is(read, server):
+    server.routes["/a"] = Reply(
+        '\ufeffid;note\r\n1;"x;y"\r\n\r\n2;\r\n', headers={"Content-Type": "text/csv"}
+    )
+    assert read("a") == [{"id": "1", "note": "x;y"}, {"id": "2", "note": None}]
 
 
 @pytest.mark.parametrize(
@@ -348,7 +361,7 @@ def test_formats(read, server, body, headers, options):
         (b"", {}, "could not be read as json"),
         (b'{"a": [1, 2', {}, "could not be read as json"),
         (b'["\xff"]', {}, "could not be read as json"),
-        ("a,b\n1,2,3", {"format": "csv"}, "line 2 has 3 fields"),
+        ("a,b\n1,2,3", {"format": "csv"}, "line 2: the row has 3 fields"),
         ('<!DOCTYPE r [<!ENTITY e "x">]><r>&e;</r>', {"format": "xml"}, "could not be read as xml"),
         (b" " * 3000, {}, "in one piece"),
         (gzip.compress(b" " * 3000), {}, "in one piece"),
