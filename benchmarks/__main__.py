@@ -17,13 +17,14 @@ from tests.offline import OFFLINE
 
 HERE = Path(__file__).parent
 DOCS, KEPT = HERE.parent / "docs", HERE / "results.json"
+KEPT_SCALES = (1, 10)  # the page has a table for each
 TOPICS = sorted(file.stem.removeprefix("bench_") for file in HERE.glob("bench_*.py"))
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("topics", nargs="*", help=f"default: {', '.join(TOPICS)}")
-    parser.add_argument("--scale", type=float, default=1, help="times the usual size; only 1 writes docs/")
+    parser.add_argument("--scale", type=float, default=1, help="times the usual size; 1 and 10 write docs/")
     arguments = parser.parse_args()
     os.environ.update(OFFLINE)
     for topic in arguments.topics or TOPICS:
@@ -32,23 +33,24 @@ def main():
             for result in import_module(f"benchmarks.bench_{topic}").run(Path(work), arguments.scale):
                 print(table_row(result), flush=True)
                 results.append(asdict(result))
-        if arguments.scale == 1:
-            keep(topic, results)
+        if arguments.scale in KEPT_SCALES:
+            keep(f"{arguments.scale:g}x", topic, results)
 
 
-def keep(topic, results):
-    """Replace one topic's figures, and draw the page again from all of them."""
+def keep(size, topic, results):
+    """Replace one topic's figures at one size, and write that size's table again."""
     for result in results:
         for side in ("kit", "peer"):
             result[side] = {
                 name: round(result[side][name], 4) for name in ("seconds", "megabytes") if result[side][name]
             }
-    kept = (json.loads(KEPT.read_text()) if KEPT.exists() else {}) | {topic: results}
+    kept = json.loads(KEPT.read_text())
+    kept.setdefault(size, {})[topic] = results
     KEPT.write_text(json.dumps(kept, indent=1, sort_keys=True) + "\n")
     everything = [
         Result(**found | {"kit": Measure(**found["kit"]), "peer": Measure(**found["peer"])})
-        for name in sorted(kept)
-        for found in kept[name]
+        for name in sorted(kept[size])
+        for found in kept[size][name]
     ]
     machine = (
         f"{os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GB, "
@@ -59,12 +61,13 @@ def keep(topic, results):
     page = DOCS / "benchmarks.md"
     page.write_text(
         re.sub(
-            r"(?s)(<!-- figures -->).*(<!-- end -->)",
+            rf"(?s)(<!-- {size} -->).*?(<!-- end -->)",
             lambda m: f"{m[1]}\n{figures}\n{m[2]}",
             page.read_text(),
         )
     )
-    draw(everything)
+    if size == "1x":
+        draw(everything)
 
 
 def ratio(result):
