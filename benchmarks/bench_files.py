@@ -1,5 +1,6 @@
 """1 GB of CSV in 100 files, and the same rows as Parquet: against dlt, and against DuckDB's own reader."""
 
+import shutil
 import sys
 
 import duckdb
@@ -37,6 +38,8 @@ def run(work, scale):
             home = new_project(work / f"{name}-{format}")
             measured[name] = measure(python, PROGRAMS / f"files_{name}.py", folder, format, cwd=home)
             assert fingerprint(home / "dev.duckdb", "raw.orders") == expected, f"{name} gave other rows"
+            shutil.rmtree(home)
+        shutil.rmtree(folder)
         yield Result(title, measured["kit"], "dlt", measured["dlt"], speedup=2)
         yield Result(title, measured["kit"], "DuckDB's reader", measured["duckdb"], speedup=0.5)
 

@@ -58,11 +58,12 @@ def run(work, scale):
         return Result(title, ours, "dlt", theirs, speedup, megabytes)
 
     records = f"{pages * PAGE:,} nested records"
-    yield (first := beside_dlt(f"REST: {records}", "orders", 10, 450, pages=pages))
-    larger = load("kit", "orders", work, pages * 10)
-    yield Result(
-        "REST: ten times as many", larger, "a tenth of it", first.kit, 1 / 11, 2 * first.kit.megabytes
-    )
+    yield (first := beside_dlt(f"REST: {records}", "orders", 10, 450 if scale <= 1 else 900, pages=pages))
+    if scale <= 1:  # this row is itself the first one at ten times its size
+        larger = load("kit", "orders", work, pages * 10)
+        yield Result(
+            "REST: ten times as many", larger, "a tenth of it", first.kit, 1 / 11, 2 * first.kit.megabytes
+        )
     yield beside_dlt(f"REST: {parents:,} child requests, 32 workers", "children", 1.2, parents=parents)
     yield beside_dlt(f"REST: {parents:,} child requests, defaults", "children_default", 8, parents=parents)
     yield beside_dlt(f"REST: {records} with drop, add and a cursor", "shaped", 4, pages=pages)

@@ -9,10 +9,10 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import duckdb
 from uv import find_uv_bin
 
 from tests.offline import OFFLINE
@@ -67,13 +67,13 @@ def peer_python(requirements):
     return python
 
 
-def measure(*command, cwd, env=None):
+def measure(*command, cwd):
     """Run a command to its end, from a cold process."""
     with tempfile.NamedTemporaryFile("r") as figures:
         done = subprocess.run(
             [sys.executable, "-S", "-c", _LAUNCHER, figures.name, *map(str, command)],
             cwd=cwd,
-            env=os.environ | OFFLINE | (env or {}),
+            env=os.environ | OFFLINE,
             capture_output=True,
             text=True,
         )
@@ -83,11 +83,9 @@ def measure(*command, cwd, env=None):
     return Measure(seconds, peak / (2**20 if sys.platform == "darwin" else 2**10), cpu, done.stdout)
 
 
-def timed(call):
-    """Time a call in this process."""
-    began = time.perf_counter()
-    call()
-    return Measure(time.perf_counter() - began)
+def query(folder, sql):
+    with duckdb.connect(folder / "dev.duckdb") as connection:
+        return connection.execute(sql).fetchall()
 
 
 def new_project(folder):

@@ -3,13 +3,12 @@
 import sys
 
 import ibis
-import pyarrow.parquet as pq
 from ibis import _
 
 import kit
 
 stage = kit.stage("raw/orders")
-stage.write("raw.orders", pq.read_table(sys.argv[1]), key="id", mode="merge")
+stage.write("raw.orders", stage.sql(f"SELECT * FROM read_parquet('{sys.argv[1]}')"), key="id", mode="merge")
 stage.publish()
 
 stage = kit.stage("staging/orders")

@@ -1,0 +1,50 @@
+"""A thousand changed rows in a large table: its gate against a full scan, and three layers against a small one."""
+
+import shutil
+import sys
+
+import duckdb
+
+from benchmarks.bench_gates import gate, store
+from benchmarks.harness import PROGRAMS, Result, measure, new_project, query
+
+# Orders of one customer lie scattered, and so do the changed ones.
+ORDERS = """
+COPY (SELECT i AS id, (hash(i) % ({rows} // 10))::BIGINT AS customer, (i + {shift}) % 7 AS quantity,
+             i % 2000 AS cents, 'note ' || i % 1000 AS note FROM ({ids}) AS r(i)) TO '{file}'
+"""
+
+
+def run(work, scale):
+    few, many = int(500_000 * scale), int(50_000_000 * scale)
+    folder = store(work / "merged", "store keyed", many)
+    changed, found = gate("gates_kit.py", folder, "merge", many)
+    full, expected = gate("gates_kit.py", folder, "stored", many)
+    assert [each[:3] for each in found] == [each[:3] for each in expected], (found, expected)
+    shutil.rmtree(folder)
+    yield Result(f"Gate 1,000 rows merged into {many:,}", changed, "a full scan", full, 10)
+
+    projects = {rows: new_project(work / f"layers-{rows}") for rows in (many, few)}
+    for rows, project in projects.items():
+        through_layers(project, rows, shift=0, ids=f"FROM range({rows})")
+    large, small = (change(project, rows) for rows, project in projects.items())
+    label = f"1,000 changed rows through three layers, {many:,} stored"
+    yield Result(label, large, f"kit, {few:,} stored", small, speedup=1 / 3)
+
+
+def through_layers(project, rows, **part):
+    file = project / "orders.parquet"
+    duckdb.execute(ORDERS.format(rows=rows, file=file, **part))
+    return measure(sys.executable, PROGRAMS / "layers_kit.py", file, cwd=project)
+
+
+def change(project, rows):
+    scattered = f"SELECT i * ({rows} // 1000) + (hash(i) % ({rows} // 1000))::BIGINT FROM range(1000) AS r(i)"
+    measured = through_layers(project, rows, shift=1, ids=scattered)
+    digest = "SELECT count(*), sum(hash(customer, total::BIGINT)) FROM"
+    rebuilt = (
+        "(SELECT customer, sum(quantity * cents) AS total FROM raw.orders WHERE quantity > 0 GROUP BY 1)"
+    )
+    assert query(project, f"{digest} analytics.customers") == query(project, f"{digest} {rebuilt}")
+    assert query(project, "SELECT count(*) FROM _kit.undo__raw__orders") == [(1000,)]
+    return measured
