@@ -32,6 +32,7 @@ class Clone(Shown):
     limit: int | None = None
     at: str | None = None
     notes: list[str] = field(default_factory=list)
+    _zero_copy: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
         if self.source.warehouse.identity == self.to.warehouse.identity:
@@ -72,10 +73,6 @@ class Clone(Shown):
             restore(copy, moved, f"clone at {self.at}").apply()
         shutil.rmtree(self.to.project.private("spool", self.to.target.name), ignore_errors=True)
 
-    @property
-    def _zero_copy(self) -> bool:
-        return self.source.target.engine == self.to.target.engine == "snowflake"
-
     def _choose(self, catalog: Catalog, commit: int) -> dict[str, list[Entry]]:
         """The versions to copy. A table that is cut short loses whatever would claim the missing rows."""
         asked = [catalog.entry(table_name(name, self.source.project.layers)).name for name in self.tables]
@@ -113,6 +110,8 @@ class Clone(Shown):
             elif entry.kind in ("table", "history"):
                 acknowledged = [] if self.at else [side_table("sent", name)]
                 limits |= dict.fromkeys([name, side_table("undo", name), *acknowledged], "")
+        limits = {name: limit for name, limit in (limits | {COMMITS: ""}).items() if name in catalog.shapes}
+        self._zero_copy = self.to.warehouse.can_clone(catalog.warehouse, limits)
         return {
             name: None
             if self._zero_copy and not limit
@@ -122,8 +121,7 @@ class Clone(Shown):
                 catalog.shapes[name],
                 self.to.warehouse,
             )
-            for name, limit in (limits | {COMMITS: ""}).items()
-            if name in catalog.shapes
+            for name, limit in limits.items()
         }
 
     def _refuse_moved(self, catalog: Catalog) -> None:
@@ -153,7 +151,7 @@ class Clone(Shown):
             if rows:
                 warehouse.reshape(name, None, catalog.shapes[name])
             else:
-                warehouse.clone_table(self.source.target.database, name)  # type: ignore[attr-defined]
+                warehouse.clone_table(catalog.warehouse, name)
         self.to.catalog().create_state_tables()
         if self._zero_copy:
             self._refuse_moved(catalog)

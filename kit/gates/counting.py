@@ -86,7 +86,9 @@ def _repeats(scope: Scope, rule: Rule, changed: bool) -> str:
     if subject.key and subject.key_proven and exact and set(subject.key) <= set(rule.columns):
         return "0"
     (first, *others), tests = rule.distinct, [rule.considered]
-    if changed:
+    if changed and others and scope.dialect.engine == "snowflake":
+        tests.append(touched(scope, f"HASH({first})"))  # it takes no subquery under OR, and a null has a hash
+    elif changed:
         tests.append(touched(scope, first) + (f" OR {first} IS NULL" if others else ""))
     elif not others and rule.considered != "TRUE" and (subject.rows or 0) > SMALL_TABLE:
         integers = subject.columns[rule.columns[0]] == types.INTEGER

@@ -39,7 +39,6 @@ class Warehouse(ABC):
 
     dialect: ClassVar[Dialect]
     transactional_ddl: ClassVar[bool]
-    keep_grants: ClassVar[str] = ""  # the clause that carries grants over a CREATE OR REPLACE
 
     def __init__(self, project: Project, target: Target) -> None:
         self.project, self.target = project, target
@@ -101,14 +100,25 @@ class Warehouse(ABC):
     @property
     def session(self) -> Any:
         """The Snowpark session."""
-        raise ConfigError(
+        raise self._no_snowpark()
+
+    def snowpark_query(self, frame: Any) -> str:
+        """The SELECT behind a Snowpark DataFrame."""
+        raise self._no_snowpark()
+
+    def _no_snowpark(self) -> ConfigError:
+        return ConfigError(
             f"Snowpark needs Snowflake, and the target {self.target.name} is {self.target.engine}.",
             next_step="Choose a Snowflake target, or use stage.table and stage.sql, which work on both.",
         )
 
-    def snowpark_query(self, frame: Any) -> str:
-        """The SELECT behind a Snowpark DataFrame."""
-        return self.session  # raises; Snowflake overrides both
+    def can_clone(self, source: "Warehouse", tables: Iterable[str]) -> bool:
+        """Whether `clone_table` works for all these tables. Asking changes no table of either warehouse."""
+        return False
+
+    def clone_table(self, source: "Warehouse", table: str) -> None:
+        """Make a zero-copy clone of another warehouse's table, under the same name."""
+        raise WarehouseError(f"{self.target.name} cannot clone {table} without copying its rows.")
 
     def arrow(self, sql: str) -> "pa.Table":
         """A query's rows at once. `batches` gives at least one batch, so an empty result has its columns."""
@@ -149,9 +159,7 @@ class Warehouse(ABC):
             self.create_schema(table.partition(".")[0])
             self.rows(f"CREATE TABLE IF NOT EXISTS {name} ({', '.join(added)})")
         elif any(wanted.get(column) != type_ for column, type_ in has.items()):
-            self.rows(
-                f"CREATE OR REPLACE TABLE {name} {self.keep_grants} AS {sql.project(name, has, wanted)}"
-            )
+            self._replace("TABLE", table, sql.project(name, has, wanted))
         elif added:
             self.add_columns(table, added)
 
@@ -161,7 +169,10 @@ class Warehouse(ABC):
 
     def define_view(self, view: str, select: str) -> None:
         self.create_schema(view.partition(".")[0])
-        self.rows(f"CREATE OR REPLACE VIEW {self.dialect.table(view)} {self.keep_grants} AS {select}")
+        self._replace("VIEW", view, select)
+
+    def _replace(self, kind: str, name: str, select: str) -> None:
+        self.rows(f"CREATE OR REPLACE {kind} {self.dialect.table(name)} AS {select}")
 
     def drop(self, name: str, view: bool = False) -> None:
         self.rows(f"DROP {'VIEW' if view else 'TABLE'} IF EXISTS {self.dialect.table(name)}")

@@ -39,8 +39,10 @@ class Pick(ops.Value):
         found = f"COALESCE({', '.join(found for _, found in places)}, NULL)"
         cause = dialect.string(f'kit.pick: {self.label} cannot be read as {self.to}: "')
         message = f"""{cause} || LEFT({found}, 200) || '". Give it another type, or add a path that fits.'"""
-        misfit = f"CASE WHEN {found} IS NOT NULL THEN {dialect.fail(message, self.to)} END"
-        return f"COALESCE({', '.join(value for value, _ in places)}, {misfit})"
+        values = ", ".join(value for value, _ in places)
+        # Snowflake does not promise that COALESCE stops early, and a null message fails nothing.
+        failure = dialect.fail(f"CASE WHEN COALESCE({values}, NULL) IS NULL THEN {message} END", self.to)
+        return f"COALESCE({values}, CASE WHEN {found} IS NOT NULL THEN {failure} END)"
 
 
 def pick(table: ibis.Table, /, *keep: str, **columns: Any) -> ibis.Table:

@@ -127,12 +127,14 @@ class Provisioning:
         yield from self._grants(self.project.layers[-1], "reporter", "USAGE", "SELECT")
 
     def _grants(self, layer: str, role: str, on_schema: str, on_contents: str) -> Iterator[str]:
-        where = f"SCHEMA {self._schema(layer)} TO ROLE {self.named(role)}"
-        yield f"GRANT {on_schema} ON {where}"
+        schema, role = f"SCHEMA {self._schema(layer)}", self.named(role)
+        owns = on_contents == "OWNERSHIP"
+        yield f"GRANT {on_schema} ON {schema} TO ROLE {role}"
         for kind in ("TABLES", "VIEWS"):
-            keep = " COPY CURRENT GRANTS" if on_contents == "OWNERSHIP" else ""
-            yield f"GRANT {on_contents} ON ALL {kind} IN {where}{keep}"
-            yield f"GRANT {on_contents} ON FUTURE {kind} IN {where}"
+            if owns:  # a schema takes one future owner; ON ALL then covers what was made in between
+                yield f"REVOKE OWNERSHIP ON FUTURE {kind} IN {schema} FROM ROLE {role}"
+            yield f"GRANT {on_contents} ON FUTURE {kind} IN {schema} TO ROLE {role}"
+            yield f"GRANT {on_contents} ON ALL {kind} IN {schema} TO ROLE {role}{' COPY CURRENT GRANTS' * owns}"
 
     def _users(self) -> Iterator[str]:
         for job in JOBS:
@@ -192,7 +194,6 @@ class Provisioning:
                 f"CREATE REPLICATION GROUP IF NOT EXISTS {group} OBJECT_TYPES = DATABASES "
                 f"ALLOWED_DATABASES = {self.database} {allowed} REPLICATION_SCHEDULE = '60 MINUTE'"
             )
-            yield f"ALTER REPLICATION GROUP {group} SET {allowed}"
 
 
 def _identity(name: str, storage: StorageIntegration) -> str:

@@ -6,9 +6,12 @@ import os
 import shutil
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from functools import cached_property
 from itertools import count
 from pathlib import Path
+from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from kit.config import LayerAccess, Project, Target
@@ -23,6 +26,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _STAGE = '@"_KIT"."UPLOADS"'
+_TRIAL = "_kit.work_clone"
+_LOCK_RENEWAL = 60.0  # seconds; Snowflake may abort a transaction that blocks another and is idle for 300
 # For the whole process, so that a relation of one session never names a table of another.
 _numbers = count(1)
 
@@ -30,7 +35,6 @@ _numbers = count(1)
 class SnowflakeWarehouse(Warehouse):
     dialect = SnowflakeDialect()
     transactional_ddl = False
-    keep_grants = "COPY GRANTS"
 
     def __init__(self, project: Project, target: Target, layer: str | None = None, tag: str = "") -> None:
         super().__init__(project, target)
@@ -40,6 +44,10 @@ class SnowflakeWarehouse(Warehouse):
         self._end_session: Any = lambda: None
         self._in_transaction = self._has_stage = False
         self._schemas: set[str] = set()
+
+    @cached_property
+    def account(self) -> tuple[str, ...]:
+        return self.rows("SELECT CURRENT_ORGANIZATION_NAME(), CURRENT_ACCOUNT_NAME()")[0]
 
     @property
     def session(self) -> Any:
@@ -188,9 +196,8 @@ class SnowflakeWarehouse(Warehouse):
         # transaction, so a second session holds the lock that every publisher takes.
         with (
             closing(SnowflakeWarehouse(self.project, self.target, self.layer, self.tag)) as guard,
-            guard.transaction(),
+            _locked(guard),
         ):
-            take_lock(guard)
             verify()
             if self.shapes().get(table) != has:
                 raise ConflictError(
@@ -208,18 +215,42 @@ class SnowflakeWarehouse(Warehouse):
                 f"Another run added the same column to {table}.", next_step="Run the stage again."
             ) from None
 
-    def define_view(self, view: str, select: str) -> None:
-        shared = any(view in map(str.lower, share.views) for share in self.target.provision.shares.values())
-        self.create_schema(view.partition(".")[0])
-        # Only a secure view can be in a share.
-        kind = "SECURE VIEW" if shared else "VIEW"
-        self.rows(f"CREATE OR REPLACE {kind} {self.dialect.table(view)} {self.keep_grants} AS {select}")
+    def _replace(self, kind: str, name: str, select: str) -> None:
+        sql = self.dialect
+        schema, table = map(sql.string, name.upper().split("."))
+        owners = self.rows(
+            f"SELECT TABLE_OWNER, CURRENT_ROLE() FROM {self.database}.INFORMATION_SCHEMA.TABLES "
+            f"WHERE TABLE_SCHEMA = {schema} AND TABLE_NAME = {table}"
+        )
+        shared = any(name in map(str.lower, share.views) for share in self.target.provision.shares.values())
+        secure = "SECURE " if shared and kind == "VIEW" else ""  # only a secure view can be in a share
+        # COPY GRANTS would keep future grants from a new object, and it copies all but ownership.
+        keep = "COPY GRANTS " if owners else ""
+        self.rows(f"CREATE OR REPLACE {secure}{kind} {sql.table(name)} {keep}AS {select}")
+        for owner in (owner.replace('"', '""') for owner, role in owners if owner and owner != role):
+            self.rows(f'GRANT OWNERSHIP ON {kind} {sql.table(name)} TO ROLE "{owner}" COPY CURRENT GRANTS')
 
-    def clone_table(self, source_database: str, table: str) -> None:
-        """A zero-copy clone of another database's table."""
-        self.create_schema(table.partition(".")[0])
-        name, source = self.dialect.table(table), self.dialect.name(source_database)
-        self.rows(f"CREATE OR REPLACE TABLE {name} CLONE {source}.{name}")
+    def can_clone(self, source: Warehouse, tables: Iterable[str]) -> bool:
+        """It depends on this role's grants and on the kinds of database and table, so try each."""
+        if not isinstance(source, SnowflakeWarehouse) or source.account != self.account:
+            return False
+        if source.database == self.database:  # through two connections, which `identity` cannot see
+            raise ConfigError(f"{source.target.name} and {self.target.name} are the same warehouse.")
+        try:
+            for table in tables:
+                self.clone_table(source, table, _TRIAL)
+        except WarehouseError:
+            return False
+        finally:
+            with suppress(WarehouseError):
+                self.drop(_TRIAL)
+        return True
+
+    def clone_table(self, source: Warehouse, table: str, name: str | None = None) -> None:
+        sql, name = self.dialect, name or table
+        self.create_schema(name.partition(".")[0])
+        database = sql.name(source.target.database or "")
+        self.rows(f"CREATE OR REPLACE TABLE {sql.table(name)} CLONE {database}.{sql.table(table)}")
 
     def snowpark_query(self, frame: Any) -> str:
         from snowflake.snowpark.exceptions import SnowparkClientException
@@ -236,6 +267,23 @@ class SnowflakeWarehouse(Warehouse):
         except SnowparkClientException as error:
             raise WarehouseError(f"Snowpark: {error.message}") from None
         return f"SELECT {fields} FROM ({steps[0]})"
+
+
+@contextmanager
+def _locked(guard: Warehouse) -> Iterator[None]:
+    done = Event()
+
+    def renew() -> None:
+        while not done.wait(_LOCK_RENEWAL):
+            take_lock(guard)
+
+    with guard.transaction(), ThreadPoolExecutor(1) as pool:
+        take_lock(guard)
+        pool.submit(renew)
+        try:
+            yield
+        finally:
+            done.set()
 
 
 def _unquoted(name: str) -> str:

@@ -8,7 +8,7 @@ from sqlglot.errors import UnsupportedError
 
 from kit.schema import types
 from kit.warehouse.compiler import Node, sql
-from kit.warehouse.snowflake_dialect import SnowflakeDialect
+from kit.warehouse.snowflake_dialect import SnowflakeDialect, readable
 
 SNOWFLAKE = SnowflakeDialect()
 TIME_ELEMENTS = {
@@ -27,6 +27,11 @@ TIME_ELEMENTS = {
     "%g": "FF3",
     "%p": "AM",
 }
+# What RE2 has and POSIX lacks, then the escapes and sets inside which that means nothing.
+_BEYOND_POSIX = re.compile(
+    r"(?P<lazy>[*+?]|\{\d+,?\d*\})\?|(?P<group>\()\?:|(?P<other>\(\?.|\\[ApPQz]|\\x\{|\A\Z)"
+    r"|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^]\\])*\]"
+)
 
 
 def double(value: Node) -> Node:
@@ -67,8 +72,10 @@ def cast(value: Node, old: str, new: str, lenient: bool = False) -> Node:
         text = (
             SNOWFLAKE.text("{0}", old) if old == types.DOUBLE else "CAST({0} AS VARCHAR)"
         )  # it takes only text
-        return sql(f"TRY_CAST({text} AS {SNOWFLAKE.type(new)})", value)
-    return sql(f"CAST({{0}} AS {SNOWFLAKE.type(new)})", value)
+        return sql(f"TRY_CAST({readable(text, new)} AS {SNOWFLAKE.type(new)})", value)
+    return sql(
+        f"CAST({readable('{0}', new) if old == types.TEXT else '{0}'} AS {SNOWFLAKE.type(new)})", value
+    )
 
 
 def weeks_between(start: Node, end: Node) -> Node:
@@ -91,13 +98,27 @@ def time_model(pattern: Node) -> Node:
     return exp.Literal.string(re.sub("%.?|[^%]+", element, pattern.name))
 
 
+def posix(pattern: Node, only_tested: bool = False) -> Node:
+    """A constant pattern for Snowflake. Greed and the numbers of groups do not change whether it matches."""
+
+    def part(found: re.Match[str]) -> str:
+        if found.lastgroup == "other" or (found.lastgroup and not only_tested):
+            what = found[0] or "empty pattern"
+            raise UnsupportedError(f"Snowflake's regular expressions have no {what}, as in '{pattern.name}'")
+        return found[found.lastgroup or 0]
+
+    return exp.Literal.string(_BEYOND_POSIX.sub(part, pattern.name)) if pattern.is_string else pattern
+
+
 def search(text: Node, pattern: Node) -> Node:
     """REGEXP_LIKE would match only the whole text."""
-    return sql("REGEXP_COUNT({0}, {1}) > 0", text, pattern)
+    return sql("REGEXP_COUNT({0}, {1}) > 0", text, posix(pattern, only_tested=True))
 
 
 def extract(text: Node, pattern: Node, group: Node) -> Node:
-    return sql("COALESCE(REGEXP_SUBSTR({0}, {1}, 1, 1, 'ce', {2}), LEFT({0}, 0))", text, pattern, group)
+    return sql(
+        "COALESCE(REGEXP_SUBSTR({0}, {1}, 1, 1, 'ce', {2}), LEFT({0}, 0))", text, posix(pattern), group
+    )
 
 
 def joined(separator: Node, parts: list[Node]) -> Node:

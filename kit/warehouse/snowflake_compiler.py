@@ -65,6 +65,8 @@ class Compiler(SnowflakeCompiler):
     visit_TryCast = visit_Cast
 
     def visit_WindowFunction(self, op: Any, **parts: Any) -> Node:
+        if isinstance(op.func, ops.ArgMax | ops.ArgMin):
+            raise UnsupportedError("Snowflake has no argmax or argmin over a window")
         window = super().visit_WindowFunction(op, **parts)
         unordered = all(isinstance(key.arg, ops.Literal) for key in op.order_by)
         if isinstance(op.func, ops.Reduction) and unordered and op.start is None and op.end is None:
@@ -107,6 +109,11 @@ class Compiler(SnowflakeCompiler):
 
     def visit_RegexExtract(self, op: Any, *, arg: Node, pattern: Node, index: Node) -> Node:
         return bridges.extract(arg, pattern, index)
+
+    def visit_RegexReplace(self, op: Any, *, arg: Node, pattern: Node, replacement: Node) -> Node:
+        return super().visit_RegexReplace(
+            op, arg=arg, pattern=bridges.posix(pattern), replacement=replacement
+        )
 
     def visit_Strftime(self, op: Any, *, arg: Node, format_str: Node) -> Node:
         return sql("TO_VARCHAR({0}, {1})", arg, bridges.time_model(format_str))

@@ -70,14 +70,14 @@ class SnowflakeDialect(Dialect):
             return f"TO_BINARY({sql}, 'HEX')"
         if types.DOUBLE in (old, new) and not {types.INTEGER, types.JSON} & {old, new}:
             sql = self.text(sql, old)  # through its shortest spelling, so that 0.1 stays 0.1
-        return f"CAST({sql} AS {self.type(new)})"
+        return f"CAST({readable(sql, new) if old == types.TEXT else sql} AS {self.type(new)})"
 
     def _round_trip(self, sql: str, old: str, new: str) -> str:
         there = self._try(self.text(sql, old), new)
         return self._try(self.text(there, new), old)
 
     def _try(self, text: str, type_: str) -> str:
-        value = f"TRY_CAST({text} AS {self.type(type_)})"
+        value = f"TRY_CAST({readable(text, type_)} AS {self.type(type_)})"
         if type_ == types.INTEGER:
             return f"CASE WHEN {value} BETWEEN -{2**63} AND {2**63 - 1} THEN {value} END"
         return value
@@ -113,6 +113,15 @@ class SnowflakeDialect(Dialect):
     def fail(self, message: str, type_: str) -> str:
         # Snowflake has no function that raises, but a failed conversion quotes its text.
         return f"CAST(TO_VARIANT(CAST('{FAILURE}' || {message} AS NUMBER)) AS {self.type(type_)})"
+
+
+def readable(text: str, type_: str) -> str:
+    """Text that is to be cast. After any form of clock, Snowflake reads an offset only as +HH:MM."""
+    if type_ not in (types.TIMESTAMP, types.INSTANT):
+        return text
+    hours = "(:[0-9.]+[+-][0-9][0-9])"
+    with_minutes = rf"REGEXP_REPLACE({text}, '{hours}$', '\\1:00')"
+    return rf"REGEXP_REPLACE({with_minutes}, '{hours}([0-9][0-9])$', '\\1:\\2')"
 
 
 def _without_zeros(decimal: str) -> str:

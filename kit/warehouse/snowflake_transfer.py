@@ -1,6 +1,8 @@
 """Rows on their way to Snowflake as Parquet, and back as Arrow."""
 
+import re
 from collections.abc import Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -28,8 +30,8 @@ _TYPES = {
     **dict.fromkeys(["VARIANT", "OBJECT", "ARRAY", "MAP"], types.JSON),
     **dict.fromkeys(["TIMESTAMP_LTZ", "TIMESTAMP_TZ"], types.INSTANT),
 }
-_JSON_STRING = r'"(?:[^"\\]|\\.)*"'
-_LONG_NUMBER = f"[1-9](?:[.]?[0-9]){{{types.MAX_DIGITS}}}"
+_STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]|\\.)*"|(-?[0-9][0-9.eE+-]*)')
+_MAY_BE_ROUNDED = rf"(^|[:,\[\s])-?([0-9.]+[eE]|[0-9.]{{{types.MAX_DIGITS + 1}}})"
 
 
 def stored_type(name: str, precision: int | None, scale: int | None) -> str:
@@ -47,9 +49,35 @@ def result_type(column: Any) -> str:
     return types.INTEGER if whole else stored_type(name, column.precision, column.scale)
 
 
+def _exact_json(text: str) -> str | None:
+    """JSON whose numbers a VARIANT gives back as they are, or None. One with an exponent or over 38 digits
+    would be stored as a double, and come back with 16 digits."""
+
+    def spelt(found: re.Match[str]) -> str:
+        if not found[1]:
+            return found[0]
+        number = Decimal(found[1])
+        if (
+            abs(number.adjusted()) < types.MAX_DIGITS
+            and sum(map(str.isdigit, f"{number:f}")) <= types.MAX_DIGITS
+        ):
+            return f"{number:f}"
+        if (
+            len(number.as_tuple().digits) <= types.MAX_DIGITS
+            and Decimal(repr(float(f"{float(number):.15e}"))) == number
+        ):
+            return found[1]
+        raise ArithmeticError
+
+    try:
+        return _STRING_OR_NUMBER.sub(spelt, text)
+    except ArithmeticError:
+        return None
+
+
 def write_parquet(select: str, shape: Shape, folder: Path) -> tuple[int, str]:
     """Write a DuckDB query's rows into `folder`. Gives their count, and the fields that COPY reads them with."""
-    import duckdb
+    import duckdb.func
 
     from kit.warehouse.duckdb import DuckDBWarehouse, scratch_connection
 
@@ -60,13 +88,11 @@ def write_parquet(select: str, shape: Shape, folder: Path) -> tuple[int, str]:
         value = f"CAST({local.name(name)} AS {local.type(types.TEXT if as_text else type_)})"
         if type_ == types.JSON:
             refusal = local.string(
-                f"{name} holds a number of over 38 digits inside JSON, which Snowflake would round."
+                f"{name} holds a number of over 38 digits inside JSON, counted without an exponent, "
+                "which Snowflake would round. Send it as text."
             )
-            value = (
-                f"CASE WHEN NOT regexp_matches({value}, '{_LONG_NUMBER}') THEN {value} "
-                f"WHEN regexp_matches(regexp_replace({value}, '{_JSON_STRING}', '', 'g'), '{_LONG_NUMBER}') "
-                f"THEN error({refusal}) ELSE {value} END"
-            )
+            exact = f"COALESCE(exact_json({value}), error({refusal}))"
+            value = f"CASE WHEN regexp_matches({value}, '{_MAY_BE_ROUNDED}') THEN {exact} ELSE {value} END"
         written.append(f"{value} AS c{number}")
         field = f'$1:"c{number}"'
         read.append(
@@ -74,6 +100,7 @@ def write_parquet(select: str, shape: Shape, folder: Path) -> tuple[int, str]:
         )
     try:
         with scratch_connection(folder.parent) as connection:
+            connection.create_function("exact_json", _exact_json, null_handling=duckdb.func.SPECIAL)
             ((count,),) = connection.execute(
                 f"COPY (SELECT {', '.join(written)} FROM ({select})) TO {local.string(str(folder))} "
                 "(FORMAT parquet, FILE_SIZE_BYTES '128MB')"

@@ -1,6 +1,6 @@
 """DuckDB's SQL, for Snowflake."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from sqlglot import exp
 from sqlglot.errors import UnsupportedError
@@ -163,16 +163,16 @@ class FromDuckDB(Bridge):
 
     def on_regexplike(self, node: Node) -> Node:
         _without(node, "flag")
-        return bridges.search(node.this, node.expression)
+        return _known(bridges.search, node.this, node.expression)
 
     def on_regexpfullmatch(self, node: Node) -> Node:
         _without(node, "options")
-        return sql("REGEXP_LIKE({0}, {1})", node.this, node.expression)
+        return sql("REGEXP_LIKE({0}, {1})", node.this, _known(bridges.posix, node.expression, True))
 
     def on_regexpextract(self, node: Node) -> Node:
         _without(node, "parameters")
         group = node.args.get("group") or exp.Literal.number(0)
-        return bridges.extract(node.this, node.expression, group)
+        return _known(bridges.extract, node.this, node.expression, group)
 
     def on_regexpreplace(self, node: Node) -> Node:
         flags = node.text("modifiers")
@@ -180,15 +180,15 @@ class FromDuckDB(Bridge):
         return sql(
             f"REGEXP_REPLACE({{0}}, {{1}}, {{2}}, {rest})",
             node.this,
-            node.expression,
+            _known(bridges.posix, node.expression),
             node.args["replacement"],
         )
 
     def on_timetostr(self, node: Node) -> Node:
-        return sql("TO_VARCHAR({0}, {1})", node.this, _time_model(node))
+        return sql("TO_VARCHAR({0}, {1})", node.this, _known(bridges.time_model, node.args["format"]))
 
     def on_strtotime(self, node: Node) -> Node:
-        return sql("TO_TIMESTAMP_NTZ({0}, {1})", node.this, _time_model(node))
+        return sql("TO_TIMESTAMP_NTZ({0}, {1})", node.this, _known(bridges.time_model, node.args["format"]))
 
     def on_monthname(self, node: Node) -> Node:
         return sql("TO_VARCHAR({0}, 'MMMM')", node.this)
@@ -227,6 +227,8 @@ class FromDuckDB(Bridge):
 
     def on_argmax(self, node: Node) -> Node:
         """DuckDB's passes over a row whose value is null."""
+        if isinstance((node.parent if isinstance(node.parent, exp.Filter) else node).parent, exp.Window):
+            raise UnknownError("arg_max or arg_min over a window")
         call = node.copy()
         call.set("expression", sql("CASE WHEN {0} IS NOT NULL THEN {1} END", node.this, node.expression))
         return call
@@ -318,9 +320,10 @@ def _without(node: Node, option: str) -> None:
         raise UnknownError("a regular expression with options")
 
 
-def _time_model(node: Node) -> Node:
+def _known(bridge: Callable[..., Node], *arguments: Node) -> Node:
+    """What only Snowflake lacks still runs on DuckDB."""
     try:
-        return bridges.time_model(node.args["format"])
+        return bridge(*arguments)
     except UnsupportedError as error:
         raise UnknownError(str(error)) from None
 

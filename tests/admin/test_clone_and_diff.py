@@ -90,6 +90,25 @@ def test_a_clone_does_not_overwrite_unless_told_to(two):
     )
 
 
+def test_only_another_database_of_one_account_is_cloned_without_its_rows(
+    local, emulator, snowflake_target, monkeypatch
+):
+    connections = emulator.connections(far=emulator.settings | {"account": "far"}, twin=emulator.settings)
+    monkeypatch.setenv("SNOWFLAKE_CONNECTIONS", connections)
+    dev, near, far = (snowflake_target() for _ in range(3))
+    twin = dev | {"connection": "twin"}
+    local.configure(targets={"dev": dev, "near": near, "far": far | {"connection": "far"}, "twin": twin})
+    local.load("raw.t", [{"id": 1}])
+
+    code, printed = local.cli("clone", "dev", "twin", "--yes")
+    assert (code, "the same warehouse" in printed) == (2, True)
+    for name, target in {"near": near, "far": far}.items():
+        assert local.cli("clone", "dev", name)[0] == 0
+        assert local.rows("raw.t", target=name) == [(1,)]
+        sent = [one["sql"] for one in emulator.statements(target["database"])]
+        assert any(sql.startswith("COPY INTO") for sql in sent) == (name == "far")
+
+
 def test_a_clone_of_the_past(pair):
     publish("dev", [ROW])
     then = datetime.now(UTC)

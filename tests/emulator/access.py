@@ -65,13 +65,16 @@ class Access:
         )
 
     def created(self, role, kind, name, copy_grants=False):
-        if copy_grants and name in self.kinds:
+        if copy_grants:  # even for a new object, no future grants apply
             grants = {grant for grant in self.grants[name] if grant[0] != "OWNERSHIP"}
         else:
             grants = set(self.future[kind, name.rpartition(".")[0]])
-        if not any(privilege == "OWNERSHIP" for privilege, _ in grants):
+        if not _owns(grants):
             grants.add(("OWNERSHIP", role))
         self.kinds[name], self.grants[name] = kind, grants
+
+    def owner(self, name):
+        return next((role for privilege, role in self.grants[name] if privilege == "OWNERSHIP"), None)
 
     def dropped(self, name):
         self.kinds.pop(name, None)
@@ -84,19 +87,35 @@ class Access:
             self.inherits[found[2]].add(found[1])
         elif found := re.fullmatch(r"GRANT (.+) ON (.+) TO ROLE (\w+)(?: COPY CURRENT GRANTS)?", sql):
             self._grant({(privilege, found[3]) for privilege in found[1].split(", ")}, found[2])
+        elif found := re.fullmatch(r"REVOKE (\w+) ON FUTURE (\w+)S IN SCHEMA (\S+) FROM ROLE (\w+)", sql):
+            self.future[found[2], found[3]].discard((found[1], found[4]))
         elif found := re.match(r"(?:CREATE USER IF NOT EXISTS|ALTER USER) (\w+)", sql):
             self.users[found[1]].update(re.findall(r"(\w+) = '?([^' ]+)", sql))
         else:
-            return bool(re.match(r"(CREATE|ALTER) (ROLE|WAREHOUSE) |ALTER DATABASE \w+ SET ", sql))
+            return bool(
+                re.match(
+                    r"(CREATE|ALTER) (ROLE|WAREHOUSE) |ALTER DATABASE \w+ SET |CREATE REPLICATION GROUP ", sql
+                )
+            )
         return True
 
     def _grant(self, grants, on):
         match on.split():
             case ["FUTURE", kinds, "IN", "SCHEMA", schema]:
+                if _owns(grants) and _owns(self.future[kinds[:-1], schema]):
+                    raise Refused(
+                        3504, "A future grant with privilege OWNERSHIP already exists in the schema."
+                    )
                 self.future[kinds[:-1], schema] |= grants
             case ["ALL", kinds, "IN", "SCHEMA", schema]:
                 for name, kind in self.kinds.items():
                     if kind == kinds[:-1] and name.startswith(f"{schema}."):
-                        self.grants[name] |= grants
+                        self._grant(grants, f"{kind} {name}")
             case [_, name]:
+                if _owns(grants):
+                    self.grants[name].discard(("OWNERSHIP", self.owner(name)))
                 self.grants[name] |= grants
+
+
+def _owns(grants):
+    return any(privilege == "OWNERSHIP" for privilege, _ in grants)

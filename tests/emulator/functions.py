@@ -10,6 +10,8 @@ _EXACT = "regexp_matches(typeof({}), 'INT|DECIMAL')"
 # A call to one of these names becomes a call to the macro.
 MACROS = {
     "PARSE_JSON": "(x) AS sf_canonical(x::VARCHAR)::JSON",
+    # Snowflake shows a VARIANT's double with 16 digits. No kinds are kept here, so uploads are rounded at once.
+    "UPLOADED_JSON": "(x) AS sf_canonical(sf_shown(x::VARCHAR))::JSON",
     "TRY_PARSE_JSON": "(x) AS sf_canonical(CASE WHEN json_valid(x::VARCHAR) THEN x::VARCHAR END)::JSON",
     "TO_JSON": "(x) AS x::VARCHAR",
     "TO_VARIANT": "(x) AS sf_canonical(to_json(x)::VARCHAR)::JSON",
@@ -51,6 +53,12 @@ _HELPERS = {
         THEN sf_format(typeof(x), x::VARCHAR, '') ELSE x::VARCHAR END""",
     "sf_only_text": """(x) AS CASE WHEN typeof(x) IN ('VARCHAR', '"NULL"') THEN x::VARCHAR
         ELSE error('Function TRY_CAST cannot be used with arguments of type ' || typeof(x)) END""",
+    # AUTO lists no +HHMM straight after a clock, and +HH only after a space and seconds.
+    "sf_unlisted": r"""(x) AS typeof(x) = 'VARCHAR'
+        AND regexp_matches(x::VARCHAR, '(:[\d.]+[+-]\d\d|T[\d:.]+[+-]| \d\d:\d\d[+-])\d\d$')""",
+    "sf_moment": "(x) AS CASE WHEN sf_unlisted(x) THEN error('Timestamp is not recognized') ELSE x END",
+    "sf_try_moment": "(x) AS CASE WHEN NOT sf_unlisted(x) THEN x END",
+    "sf_first": "(x) AS list_filter(x, lambda v: v IS NOT NULL)[1]",
     "sf_whole": "(x) AS CASE WHEN typeof(x) = 'DOUBLE' THEN round(x::DOUBLE)::BIGINT ELSE x::BIGINT END",
     "sf_divisor": "(y) AS CASE WHEN y = 0 THEN error('Division by zero') ELSE y END",
     # Exact numbers divide to six more places, not to a double's sixteen digits.
@@ -104,6 +112,7 @@ def define(duck):
     from .rewrite import unmangle
 
     duck.create_function("sf_canonical", canonical, ["VARCHAR"], "VARCHAR")
+    duck.create_function("sf_shown", shown, ["VARCHAR"], "VARCHAR")
     duck.create_function("sf_unmangle", unmangle, ["VARCHAR"], "VARCHAR")
     duck.create_function("sf_member", member, ["VARCHAR"] * 2, "VARCHAR", null_handling="special")
     duck.create_function("sf_parsed", parsed, ["VARCHAR"] * 2, "TIMESTAMP")
@@ -134,6 +143,11 @@ _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 def canonical(text):
     return _spelt(_decode(text))
+
+
+def shown(text):
+    doubles = r'"(?:[^"\\]|\\.)*"|(\d[\d.]*[eE][+-]?\d+)'
+    return re.sub(doubles, lambda found: f"{float(found[1]):.15e}" if found[1] else found[0], text)
 
 
 def member(text, key):

@@ -165,6 +165,9 @@ def _rewritten(node):
         return _cast(node)
     if kind is exp.DataType:
         return _type(node)
+    if kind is exp.Coalesce and any(text.name == "kit says: " for text in node.find_all(exp.Literal)):
+        # Snowflake does not promise to stop at the first value, which matters where a later one raises.
+        return call("sf_first", call("list_value", node.this, *node.expressions))
     if kind is exp.Div:
         return call("sf_divide", node.this, node.expression)
     if kind is exp.DPipe:
@@ -281,13 +284,17 @@ def _cast(node):
     value, to = node.this, node.to.this
     if isinstance(value, exp.Null):
         return node
+    moment = to in (Type.TIMESTAMP, Type.TIMESTAMPTZ)
     if to == Type.DECIMAL:
         for inner in value.find_all(exp.Anonymous):
             inner.set("this", inner.this.replace("SF_GET", "sf_exact_get"))
     if type(node) is exp.TryCast:
         if not (node.args.get("requires_string") and to not in exp.DataType.TEXT_TYPES):
             return node
-        return exp.TryCast(this=call("sf_only_text", value), to=node.to)
+        text = call("sf_only_text", value)
+        return exp.TryCast(this=call("sf_try_moment", text) if moment else text, to=node.to)
+    if moment and isinstance(value, exp.Column | exp.RegexpReplace):
+        _swap(value, lambda value: call("sf_moment", value))
     if to == Type.JSON:
         return _variant(value)
     if to in exp.DataType.TEXT_TYPES:

@@ -73,6 +73,7 @@ async def login(request):
     except Refused as error:
         return failure(error)
     session = Session(account, sent["LOGIN_NAME"].upper(), role, asked, sent["SESSION_PARAMETERS"])
+    session.account_name = sent["ACCOUNT_NAME"].upper()  # accounts differ only in name
     token = secrets.token_urlsafe()
     sessions[token] = session
     return success(

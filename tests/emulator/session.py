@@ -39,7 +39,7 @@ class Session:
         self.parameters = DEFAULTS | parameters
         defaults = account.access.users.get(user, {})
         self.warehouse = (asked.get("warehouse") or defaults.get("DEFAULT_WAREHOUSE", "COMPUTE")).strip('"')
-        self.database = self.schema = self.socket = None
+        self.database = self.schema = self.socket = self.account_name = None
         self.unreachable = self.ended = False
         self.duck = account.duck.cursor()
         self.duck.execute(f"SET TimeZone = '{self.parameters['TIMEZONE']}'")
@@ -77,6 +77,8 @@ class Session:
         sql = sql.strip().removesuffix(";")
         entry = {"sql": sql[:2000], "user": self.user, "warehouse": self.warehouse, "session": self.id}
         self.account.statements[self.database].append(entry | {"tag": self.parameters.get("QUERY_TAG")})
+        context = {"ROLE": self.role, "ACCOUNT_NAME": self.account_name, "ORGANIZATION_NAME": "EMULATED"}
+        sql = re.sub(rf"CURRENT_({'|'.join(context)})\(\)", lambda found: f"'{context[found[1]]}'", sql)
         with self.busy:
             try:
                 for pattern, method in _commands:
@@ -143,6 +145,8 @@ class Session:
             if name in self.temporary:
                 return self.temporary[name]
             database, schema, table = name.split(".")
+            if (schema, table) == ("INFORMATION_SCHEMA", "TABLES"):
+                return self.visible_tables(database)
             if schema == "INFORMATION_SCHEMA":
                 return f"sf_information_{table}('{database}', {self.hidden(database)})"
             if parts != planned.target:
@@ -151,6 +155,15 @@ class Session:
             return f'"{schema}"."{table}"' if len(parts) < 3 else f'"{database}"."{schema}"."{table}"'
 
         return re.sub(r'"@table(\d+)"', physical, sql)
+
+    def visible_tables(self, database):
+        access = self.account.access
+        listed = "".join(
+            f", {(*name.split('.')[1:], access.owner(name))}"
+            for name in list(access.kinds)
+            if name.startswith(f"{database}.") and access.may(self.role, "SELECT", name)
+        )
+        return f"(FROM (VALUES ('', '', ''){listed} OFFSET 1) AS t(TABLE_SCHEMA, TABLE_NAME, TABLE_OWNER))"
 
     def hidden(self, database):
         access = self.account.access
@@ -255,7 +268,17 @@ class Session:
     def alter_session(self, name, value):
         self.parameters[name.upper()] = int(value) if value.isdigit() else value
 
-    @command(r"((?:GRANT|(?:CREATE|ALTER) (?:USER|ROLE|WAREHOUSE)|ALTER DATABASE) .*)")
+    @command(r"GRANT OWNERSHIP ON (TABLE|VIEW) (NAME) TO ROLE (NAME) COPY CURRENT GRANTS")
+    def hand_over(self, kind, name, role):
+        """An owner may give an object, with its grants, to a role below its own."""
+        self.finish("COMMIT")
+        name, (role,) = self.full(parts_of(name)), parts_of(role)
+        self.require("OWNERSHIP", name if role in self.account.access.roles(self.role) else "ACCOUNT")
+        self.account.access.administer(f"GRANT OWNERSHIP ON {kind} {name} TO ROLE {role}")
+
+    @command(
+        r"((?:GRANT|REVOKE|(?:CREATE|ALTER) (?:USER|ROLE|WAREHOUSE|REPLICATION GROUP)|ALTER DATABASE) .*)"
+    )
     def administer(self, sql):
         self.require("OWNERSHIP", "ACCOUNT")
         if not self.account.access.administer(sql):
@@ -314,7 +337,7 @@ class Session:
                 read.append(f'{value} AS "{column}"')
             self.duck.execute(f"CREATE OR REPLACE TEMP VIEW staged AS SELECT {', '.join(read)} FROM '{file}'")
             self.temporary["@.@.STAGED"] = "temp.main.staged"
-            selected = re.sub(r'\$1:"?(\w+)"?', r"\1", fields)
+            selected = re.sub(r'\$1:"?(\w+)"?', r"\1", fields).replace("PARSE_JSON(", "UPLOADED_JSON(")
             answer = self.run(
                 plan(f'INSERT INTO {table} SELECT {selected} FROM "@"."@".STAGED', self.account.functions)
             )

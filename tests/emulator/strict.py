@@ -1,5 +1,7 @@
 """SQL that DuckDB would run and Snowflake refuses."""
 
+import re
+
 from sqlglot import exp
 from sqlglot.tokens import TokenType
 
@@ -68,6 +70,14 @@ def _fault(node):
         return f"{node.kind} JOIN"
     if kind is exp.Is and isinstance(node.expression, exp.Boolean):
         return "IS TRUE or IS FALSE"
+    if node.key.startswith("regexp") and node.expression and node.expression.is_string:
+        bare = re.sub(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^]\\])*\]", "x", node.expression.name)
+        if re.search(r"[*+?]\?|\{[\d,]+\}\?|\(\?", bare):
+            return "a lazy quantifier or (? in a regular expression"
+    if kind is exp.In and node.args.get("query") and type(node.find_ancestor(exp.Or, exp.Select)) is exp.Or:
+        return "IN (subquery) under OR"
+    if kind is exp.Window and isinstance(node.this, exp.ArgMax | exp.ArgMin):
+        return "MAX_BY or MIN_BY over a window"
     if kind is exp.Distinct and node.args.get("on"):
         return "DISTINCT ON"
     if kind in (exp.Except, exp.Intersect) and not node.args.get("distinct"):

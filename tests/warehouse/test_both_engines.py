@@ -78,7 +78,7 @@ def test_doubles_spell_as_python_spells_them(warehouse):
     values += [
         round(draw.random(), draw.randint(1, 17)) * 10.0**power for power in range(-8, 22) for _ in range(8)
     ]
-    values += [1e-4, 1e15, 1e100, 1e-100, math.nan]
+    values += [1e-4, 1e15, 1e100, 1e-100, 0.1 + 0.2, math.nan]
 
     spelt = column(
         warehouse, warehouse.dialect.text("v", types.DOUBLE), staged(warehouse, values, types.DOUBLE)
@@ -103,6 +103,9 @@ def test_a_number_fits_another_type_only_exactly(warehouse):
     assert column(warehouse, fits("v", types.INTEGER, types.DOUBLE), integers) == [True, False]
 
 
+CLOCKS = ("08:00:00+05:30", "08:00:00.000+0530", "00:30:00-02", "02:30:00Z")
+
+
 @pytest.mark.parametrize(
     ("type_", "picks"),
     [
@@ -112,7 +115,10 @@ def test_a_number_fits_another_type_only_exactly(warehouse):
         (types.TEXT, {'"a\\"b"': 'a"b', "7": "7", "{}": None, "null": None}),
         (types.BOOLEAN, {"true": True, "1": None}),
         (types.DATE, {'"2031-04-03"': date(2031, 4, 3), "20310403": None}),
-        (types.INSTANT, {'"2031-04-03T08:00:00+05:30"': datetime(2031, 4, 3, 2, 30, tzinfo=UTC)}),
+        (
+            types.INSTANT,
+            {f'"2031-04-03T{clock}"': datetime(2031, 4, 3, 2, 30, tzinfo=UTC) for clock in CLOCKS},
+        ),
         (types.TIMESTAMP, {'"2031-04-03T08:00:00+05:30"': datetime(2031, 4, 3, 2, 30)}),
         (types.JSON, {"[1]": "[1]", "null": None}),
     ],
@@ -122,6 +128,15 @@ def test_a_path_gives_a_value_only_where_it_fits(warehouse, type_, picks):
     value, _ = warehouse.dialect.pick("v", ["a.b", 1, "C"], type_)
 
     assert column(warehouse, value, relation) == list(picks.values())
+
+
+def test_json_numbers_with_an_exponent_keep_their_digits(warehouse):
+    numbers = [1e-07, -1.2345678901234567e-05, 1.2345678901234567e-19, 1e16, 1.5e-300, 5e-324, "1e-07"]
+    documents = [*numbers, {"a": numbers}]
+
+    read = column(warehouse, "v", staged(warehouse, list(map(json.dumps, documents)), types.JSON))
+
+    assert list(map(json.loads, read)) == documents
 
 
 def test_json_compares_by_value(warehouse):

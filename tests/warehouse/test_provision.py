@@ -50,7 +50,10 @@ def test_the_script_is_as_recorded_and_parses(local):
         found.sql("snowflake", comments=False) for found in sqlglot.parse(expected, read="snowflake") if found
     ]
     assert len(statements) == expected.count(";")
-    assert all(s.startswith(("GRANT", "ALTER")) or " IF NOT EXISTS " in s for s in statements)
+    assert all(
+        s.startswith(("GRANT", "ALTER", "REVOKE OWNERSHIP ON FUTURE")) or " IF NOT EXISTS " in s
+        for s in statements
+    )
 
 
 def test_a_private_key_is_refused_and_never_shown(local):
@@ -94,7 +97,11 @@ def provisioned(local, emulator, snowflake_target, monkeypatch):
     dev = {
         "connection": "operator",
         "layers": {"raw": {"connection": "loader"}, **layers},
-        "provision": {"connection": "emulator", "public_keys": dict.fromkeys(JOBS, "key.pub")},
+        "provision": {
+            "connection": "emulator",
+            "public_keys": dict.fromkeys(JOBS, "key.pub"),
+            "replicate_to": ["league.backup"],
+        },
     }
     local.configure(targets={"dev": target | dev, "reports": target | {"connection": "reporter"}})
     project = load_project()
@@ -128,6 +135,34 @@ def test_the_roles_suffice_and_the_reporter_reads_analytics_only(provisioned, em
         (f"{database}_LOADER", f"{database}_LOAD_WH")
     }
     assert provisioned.kit("drop", "raw.games", "--yes").returncode == 0
+
+
+def test_what_the_operator_rebuilds_stays_with_its_layers_role(provisioned):
+    def run(goals):
+        provisioned.publish("write", "raw.games", pa.table({"id": [1], "goals": [goals]}), key="id")
+        stage = kit.stage("analytics/games")
+        stage.view("analytics.games", stage.table("raw.games").mutate(sent=int(goals)))
+        stage.publish()
+
+    run(1)
+    run(2.5)
+    assert [provisioned.cli("rollback", commit, "--yes")[0] for commit in (4, 3)] == [0, 0]
+    assert provisioned.rows("analytics.games", target="reports") == [(1, 1, 1)]
+
+    run(3)
+    assert provisioned.rows("analytics.games", target="reports") == [(1, 3, 3)]
+
+
+def test_a_role_that_cannot_read_the_source_gets_a_copy_of_the_rows(provisioned, snowflake_target):
+    provisioned.load("raw.games", [{"id": 1}])
+    provisioned.configure(targets={"other": snowflake_target()})
+    stage = kit.stage("raw/games", "other")
+    stage.load("raw.games", [{"id": 2}])
+    stage.publish()
+
+    assert provisioned.cli("clone", "other", "dev", "--yes")[0] == 0
+    provisioned.load("raw.games", [{"id": 3}], mode="append")
+    assert provisioned.rows("raw.games") == [(2,), (3,)]
 
 
 def test_a_wrong_key_is_named(provisioned):

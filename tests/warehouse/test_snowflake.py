@@ -5,6 +5,7 @@ import sys
 import threading
 
 import pytest
+from ibis import _
 
 import kit
 from kit.errors import ConfigError, WarehouseError
@@ -34,7 +35,7 @@ def test_stage_write_takes_a_snowpark_dataframe(snowflake):
 
 def test_duckdb_says_that_snowpark_needs_snowflake(local):
     with pytest.raises(ConfigError, match="Snowpark needs Snowflake"):
-        _ = kit.stage("raw/t").session
+        kit.stage("raw/t").session.table("raw.t")
 
 
 def statements_for(project, emulator, tables, rows, columns):
@@ -118,6 +119,33 @@ def test_a_rebuild_waits_for_another_publisher_and_keeps_its_rows(snowflake):
     assert publisher.rows("SELECT id FROM raw.t ORDER BY id") == [(1,), (2,)]
 
 
+def test_a_long_rebuild_keeps_its_lock_busy(snowflake, emulator, monkeypatch):
+    monkeypatch.setattr("kit.warehouse.snowflake._LOCK_RENEWAL", 0.01)
+    snowflake.load("raw.t", [{"id": 1}])
+    warehouse = kit.stage("raw/t").warehouse
+    has, before = warehouse.shapes()["raw.t"], len(emulator.statements(snowflake.database))
+
+    def until_renewed():
+        looks = (emulator.statements(snowflake.database)[before:] for _ in range(5000))
+        assert any(sum(one["sql"].startswith("UPDATE") for one in sent) > 2 for sent in looks)
+
+    warehouse.reshape("raw.t", has, has | {"id": types.DOUBLE}, until_renewed)
+    assert warehouse.shapes()["raw.t"]["id"] == types.DOUBLE
+
+
+def test_expressions_that_snowflake_cannot_run_are_refused(snowflake):
+    snowflake.load("raw.t", [{"id": 1, "s": "a"}])
+    table = kit.connect().table("raw.t")
+
+    for value, named in [
+        (_.s.re_extract("<(.*?)>", 1), r"have no \*\?"),
+        (_.s.re_replace("(?i)a", "b"), r"have no \(\?i"),
+        (_.s.argmax(_.id), "no argmax or argmin over a window"),
+    ]:
+        with pytest.raises(kit.KitError, match=named):
+            table.mutate(x=value).to_pyarrow()
+
+
 def test_uploaded_files_are_purged_and_counted(snowflake, monkeypatch):
     stage = kit.stage("raw/t")
     stage.load("raw.t", [{"id": 1}])
@@ -133,8 +161,9 @@ def test_uploaded_files_are_purged_and_counted(snowflake, monkeypatch):
 def test_a_number_that_a_variant_would_round_is_refused(snowflake):
     snowflake.load("raw.t", [{"doc": {"text": "1" * 50, "number": 10**37}}])
 
-    with pytest.raises(WarehouseError, match="doc holds a number of over 38 digits"):
-        snowflake.load("raw.t", [{"doc": {"number": 10**38 + 1}}])
+    for number in (10**38 + 1, 1.2345678901234567e-30):
+        with pytest.raises(WarehouseError, match="doc holds a number of over 38 digits"):
+            snowflake.load("raw.t", [{"doc": {"number": number}}])
     assert snowflake.rows("raw.t") == [({"text": "1" * 50, "number": 10**37},)]
 
 

@@ -38,6 +38,8 @@ DUCKDB = {
     "log(100)": 2.0,
     "regexp_matches(s, '1b')": True,
     "s ~ '1b'": False,
+    "s ~ '(?:a.+?){1,2}?'": True,
+    r"regexp_extract(s, '[*?a]\+?1')": "a1",
     "regexp_extract(s, 'z')": "",
     r"regexp_extract(s, 'b(\d)', 1)": "2",
     r"regexp_replace(s, '\d', '#')": "a#b2",
@@ -204,6 +206,21 @@ def test_what_would_differ_is_refused(stage):
     ]:
         with pytest.raises(ConfigError, match="different results"):
             stage.sql(f"select {field} from raw.t", dialect=dialect)
+
+
+def test_what_snowflake_lacks_runs_on_duckdb_and_is_refused_there(stage):
+    for field, value, named in [
+        ("regexp_extract(s, 'a.*?[0-9]')", "a1", r"no \*\?"),
+        ("regexp_replace(s, '(?:a)(1)', '\\1')", "1b2", r"no \(\?:"),
+        ("regexp_matches(s, '(?i)A')", True, r"no \(\?i"),
+        ("regexp_matches(s, '')", True, "no empty pattern"),
+        ("arg_max(s, n) over ()", "a1b2", "over a window"),
+    ]:
+        if stage.warehouse.dialect.engine == "duckdb":
+            assert rows(stage.sql(f"select {field} from raw.t")) == [[value]]
+        else:
+            with pytest.raises(ConfigError, match=named):
+                stage.sql(f"select {field} from raw.t")
 
 
 def test_only_one_read_only_query_is_taken(stage):
