@@ -9,10 +9,11 @@ import kit
 from tests.proof.runs import forks
 
 
-def load_under_caps(root, source, url="", memory=1024, seconds=10):
+def load_under_caps(root, source, url="", memory=1024, seconds=10, table="raw.t"):
     """`source` is Python text. `memory` is in megabytes beyond the imports, and `seconds` are of CPU."""
     answer, sender = forks().Pipe(duplex=False)
-    process = forks().Process(target=_load, args=(root, source, url, memory, seconds, sender), daemon=True)
+    given = (root, source, url, memory, seconds, table, sender)
+    process = forks().Process(target=_load, args=given, daemon=True)
     process.start()
     sender.close()
     try:
@@ -24,13 +25,13 @@ def load_under_caps(root, source, url="", memory=1024, seconds=10):
         process.join()
 
 
-def _load(root, source, url, memory, seconds, answer):
+def _load(root, source, url, memory, seconds, table, answer):
     os.chdir(root)
     resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + memory * 2**20,) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
     try:
         stage = kit.stage("raw/t")
-        stage.load("raw.t", eval(source, {"kit": kit, "url": url, "api": url and kit.api(url)}))
+        stage.load(table, eval(source, {"kit": kit, "url": url, "api": url and kit.api(url)}))
         stage.publish()
         answer.send("published")
     except Exception as error:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,11 @@ from kit.sources.files.documents import read_json
 from kit.sources.files.fields import FILE_FIELD, Naming
 from kit.sources.files.inference import Inference
 from kit.sources.files.options import Options
-from kit.sources.files.parquet import Placed, plain_types, scan, unpacked_sizes
+from kit.sources.files.parquet import Placed, batch_rows, plain_types, scan
 from kit.sources.files.texts import Texts
 from kit.sources.files.unpack import check_size, unpack
 from kit.sources.files.workbook import open_sheet, read_sheet
-from kit.sources.spool import FLUSH_CELLS, Spool, Values
+from kit.sources.spool import Spool, Values
 from kit.sources.widening import SQL
 from kit.warehouse.duckdb import scratch_connection
 
@@ -72,8 +73,8 @@ class Collector:
         dated: set[int] = set()
         with ExitStack() as stack:
             if reader == "xlsx":
-                sheet = stack.enter_context(open_sheet(path, name, self.options))
-                found = read_sheet(sheet, name, self.options, dated)
+                rows = stack.enter_context(open_sheet(path, name, self.options, dated))
+                found = read_sheet(rows, name, self.options)
             else:
                 text = stack.enter_context(path.open(encoding=self.options.encoding, newline=""))
                 found = read_delimited(text, name, self.options)
@@ -120,8 +121,8 @@ class Collector:
     def _add_parquet(self, plain: Plain, file: str) -> None:
         with pq.ParquetFile(plain.path, arrow_extensions_enabled=True) as source:
             about, schema = source.metadata, source.schema_arrow
-            for size in unpacked_sizes(plain.path, about):
-                check_size(size, plain.path, plain.name, self.options.max_ratio)
+            check = partial(check_size, file=plain.path, name=plain.name, max_ratio=self.options.max_ratio)
+            sizes = list(batch_rows(plain.path, about, check))
             fields = self.naming.fields.match(schema.names)
             stored, declared = plain_types(schema), self.naming.declared(schema.names)
             if (
@@ -132,7 +133,8 @@ class Collector:
                 shape = tuple(zip(schema.names, fields, stored, strict=True))
                 self._parquet[shape].append(self._place(plain.path, file, about.num_rows))
                 return
-            for batch in islice(source.iter_batches(FLUSH_CELLS // max(len(fields), 16)), self.batches):
+            batches = (batch for at, rows in enumerate(sizes) for batch in source.iter_batches(rows, [at]))
+            for batch in islice(batches, self.batches):
                 columns: dict[str, Values] = dict(zip(fields, batch.columns, strict=True))
                 self.spool.add_columns(columns | {FILE_FIELD: [file] * len(batch)}, len(batch))
 

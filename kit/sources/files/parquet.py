@@ -1,8 +1,10 @@
-"""Parquet files that DuckDB can read where they lie."""
+"""Parquet files: how large their values are, and which DuckDB can read where they lie."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,12 +12,16 @@ import pyarrow.parquet as pq
 
 from kit.schema.arrow import plain_type
 from kit.schema.names import FILE
-from kit.sources import pieces
 from kit.sources.widening import SQL
+from kit.warehouse.duckdb import ROW_GROUP
 from kit.warehouse.duckdb_dialect import read_parquet
 
 FILES_PER_SCAN = 256  # each file's rows pay for the length of the lists below
-LONG_VALUE = 2**14  # a shorter one may repeat as often as it likes
+LONG_VALUE = 2**10
+# Constant columns are ordinary, so short values get multiples of the size limit: in a file, and in the
+# rows that DuckDB holds at once.
+IN_ALL, AT_ONCE = 20, 4
+BATCH_BYTES, BATCH_ROWS = 2**24, 2**17
 _HIDDEN = {"file_index", "file_row_number"}  # DuckDB's own columns, which a file's would hide
 
 
@@ -38,29 +44,68 @@ def scan(listed: Sequence[str], files: Sequence[Placed]) -> str:
     return f"SELECT {', '.join([*listed, *own])} FROM {read_parquet([one.path for one in files])}"
 
 
-def unpacked_sizes(path: Path, about: pq.FileMetaData) -> Iterator[int]:
-    """Ever better counts of a file's bytes, each safe to take once the last has passed the limit.
-    Its metadata counts a value of a dictionary once, however many rows repeat it."""
-    groups = [about.row_group(at) for at in range(about.num_row_groups)]
-    yield (size := sum(group.total_byte_size for group in groups))
+def batch_rows(path: Path, about: pq.FileMetaData, check: Callable[[int], float]) -> Iterator[int]:
+    """How many rows of each row group to read at once. The metadata's sizes leave out repeats, so those
+    are counted too, and each count must pass `check` before the reading that it makes safe."""
+    groups, total, long = [about.row_group(at) for at in range(about.num_row_groups)], 0, 0
+    limit = check(sum(group.total_byte_size for group in groups))
     for at, group in enumerate(groups):
-        chunks = [group.column(place) for place in range(group.num_columns)]
-        # A column's chunk is at least as large as its longest value.
-        names = [
-            chunk.path_in_schema
-            for chunk in chunks
-            if chunk.physical_type == "BYTE_ARRAY"
-            and chunk.has_dictionary_page
-            and chunk.total_uncompressed_size > LONG_VALUE
-            and "." not in chunk.path_in_schema
-        ]
-        with pq.ParquetFile(path, metadata=about, read_dictionary=names) as source:
-            first = next(source.iter_batches(1, [at], names, use_threads=False), None) if names else None
-            for name, column in zip(first.schema.names, first.columns, strict=True) if first else ():
-                if pa.types.is_dictionary(column.type) and pieces.longest(column.dictionary) > LONG_VALUE:
-                    for part in source.read_row_group(at, [name])[name].chunks:
-                        size += pc.sum(pc.binary_length(part.dictionary).take(part.indices)).as_py() or 0
-                    yield size
+        before, items, row, parents = total, 0, 0.0, set()  # all the lists' items could be in one row
+        for place in range(group.num_columns):
+            chunk, column = group.column(place), about.schema.column(place)
+            # Nested values become Python's, where a struct is a dict.
+            depth, parent = column.path.count("."), column.path.rpartition(".")[0]
+            structs = 0 if parent in parents else max(depth - 2 * column.max_repetition_level, 0)
+            parents.add(parent)
+            width = 8 + column.length + 12 * depth + 64 * structs
+            firsts = group.num_rows if column.max_repetition_level else 0  # each row has one item or a null
+            total += width * firsts
+            fixed = [(width * (chunk.num_values - firsts), width > LONG_VALUE)]
+            for size, is_long in chain(fixed, _text_sizes(path, about, at, place, limit)):
+                total += size
+                if is_long:
+                    long += size
+                elif column.max_repetition_level:
+                    items += size
+                else:
+                    row += size / max(group.num_rows, 1)
+                held = int(row * min(about.num_rows, ROW_GROUP))
+                check(max(long + items, total // IN_ALL, held // AT_ONCE))
+        rows = BATCH_BYTES * group.num_rows // (total - before + group.total_byte_size + 1)
+        yield min(rows + 1, BATCH_ROWS)
+
+
+def _text_sizes(
+    path: Path, about: pq.FileMetaData, at: int, place: int, limit: float
+) -> Iterator[tuple[int, bool]]:
+    """The bytes of a chunk that may repeat its values, and whether any of those is long."""
+    chunk, is_flat = about.row_group(at).column(place), not about.schema.column(place).max_repetition_level
+    may_repeat = chunk.has_dictionary_page or "DELTA_BYTE_ARRAY" in chunk.encodings
+    if not (may_repeat and chunk.physical_type == "BYTE_ARRAY" and chunk.num_values):
+        return
+    coded = [] if "DELTA" in str(chunk.encodings) else [place]  # Arrow reads no delta as a dictionary
+    with pq.ParquetFile(path, metadata=about, read_dictionary=coded) as source:
+        if coded and is_flat:  # one row brings the whole dictionary
+            _, lengths = _lengths(next(source.reader.iter_batches(1, [at], [place], False))[0])
+            if (longest := pc.max(lengths).as_py() or 0) <= LONG_VALUE:
+                yield longest * chunk.num_values, False
+                return
+        rows = 2**14 if coded else min(limit // chunk.total_uncompressed_size + 1, 2**14)
+        for batch in source.reader.iter_batches(int(rows), [at], [place], False):
+            lengths, _ = _lengths(batch[0])
+            yield pc.sum(lengths).as_py() or 0, (pc.max(lengths).as_py() or 0) > LONG_VALUE
+
+
+def _lengths(values: Any) -> tuple[pa.Array, pa.Array]:
+    """Of the innermost values, and of their dictionary's."""
+    if isinstance(values, pa.ExtensionArray):
+        return _lengths(values.storage)
+    if pa.types.is_nested(values.type):
+        return _lengths(values.field(0) if pa.types.is_struct(values.type) else values.values)
+    if pa.types.is_dictionary(values.type):
+        return (lengths := _lengths(values.dictionary)[0]).take(values.indices), lengths
+    text = values.cast(pa.string()) if pa.types.is_decimal(values.type) else values
+    return (pc.binary_length(text.cast(pa.large_binary())),) * 2
 
 
 def plain_types(schema: pa.Schema) -> tuple[str, ...] | None:

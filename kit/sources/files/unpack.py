@@ -56,9 +56,11 @@ def check_archive(archive: zipfile.ZipFile, file: Path, name: str, max_ratio: fl
     check_size(sum(member.file_size for member in archive.infolist()), file, name, max_ratio)
 
 
-def check_size(unpacked: int, file: Path, name: str, max_ratio: float) -> None:
-    if unpacked > max(ALWAYS_ALLOWED, max_ratio * file.stat().st_size):
+def check_size(unpacked: int, file: Path, name: str, max_ratio: float) -> float:
+    """Gives the limit."""
+    if unpacked > (limit := max(ALWAYS_ALLOWED, max_ratio * file.stat().st_size)):
         raise SourceError(
             f"{name} unpacks to more than {max_ratio:g} times its size.",
             next_step="If you trust the file, raise max_ratio=.",
         )
+    return limit

@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import date, datetime, time, timedelta
 from itertools import chain, islice
@@ -14,7 +14,7 @@ import pyarrow as pa
 from kit.errors import ConfigError, SourceError, nearest
 from kit.sources.files.grid import SAMPLE_ROWS, Row, Table, find_table, refuse_late_table
 from kit.sources.files.options import Options
-from kit.sources.files.unpack import check_archive
+from kit.sources.files.unpack import check_archive, check_size
 
 # A formula that a program wrote and nothing calculated, which openpyxl would give as an empty cell.
 _NO_RESULT = re.compile(
@@ -23,7 +23,8 @@ _NO_RESULT = re.compile(
 
 
 @contextmanager
-def open_sheet(path: Path, file: str, options: Options) -> Iterator[Any]:
+def open_sheet(path: Path, file: str, options: Options, dated: set[int]) -> Iterator[Iterator[Row]]:
+    """A sheet's rows. `dated` collects the columns that have cells of dates or times."""
     try:
         from openpyxl import load_workbook
     except ImportError:
@@ -33,24 +34,26 @@ def open_sheet(path: Path, file: str, options: Options) -> Iterator[Any]:
     with path.open("rb") as stream, closing(load_workbook(stream, read_only=True, data_only=True)) as book:
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some writers state a wrong size, which would cut rows off
-        sheet = _choose(book.worksheets, file, options.sheet)
+        sheet = _choose(
+            book.worksheets, file, options.sheet, lambda one: _rows(one, path, file, options, set())
+        )
         with sheet._get_source() as xml:
             if formula := _NO_RESULT.search(xml.read()):
                 raise SourceError(
                     f"{file}: the formula in {formula[1].decode()} has no saved result.",
                     next_step="Open the file in a spreadsheet program and save it, or export values.",
                 )
-        yield sheet
+        yield _rows(sheet, path, file, options, dated)
 
 
-def _choose(sheets: list[Any], file: str, wanted: str | None) -> Any:
+def _choose(sheets: list[Any], file: str, wanted: str | None, rows: Callable[[Any], Iterator[Row]]) -> Any:
     named = {sheet.title.casefold(): sheet for sheet in sheets}
     if wanted is not None:
         if str(wanted).casefold() not in named:
             raise SourceError(f"{file} has no sheet {wanted!r}. {nearest(str(wanted), named)}")
         return named[str(wanted).casefold()]
     widths = {
-        sheet: max((len(row.filled) for row in islice(_rows(sheet, None, set()), SAMPLE_ROWS)), default=0)
+        sheet: max((len(row.filled) for row in islice(rows(sheet), SAMPLE_ROWS)), default=0)
         for sheet in sheets
         if sheet.sheet_state == "visible"
     }
@@ -64,29 +67,32 @@ def _choose(sheets: list[Any], file: str, wanted: str | None) -> Any:
     return (tables or sheets)[0]
 
 
-def read_sheet(
-    sheet: Any, file: str, options: Options, dated: set[int]
-) -> tuple[Table, Iterator[pa.Table]] | None:
-    """The table on a sheet and its rows. `dated` collects the columns that have cells of dates or times."""
-    rows = _rows(sheet, options.decimal, dated)
+def read_sheet(rows: Iterator[Row], file: str, options: Options) -> tuple[Table, Iterator[pa.Table]] | None:
     head = list(islice(rows, (options.skip or 0) + SAMPLE_ROWS))
     width = max((len(row.cells) for row in head), default=0)
     if not (table := find_table(file, [_padded(row, width) for row in head], options)):
         refuse_late_table(file, (row.filled for row in rows))
         return None
-    return table, table.batches((_padded(row, width) for row in chain(head, rows)), options.footer)
+    return table, table.batches(
+        (_padded(row, width) for row in chain(head, rows) if row.cells), options.footer
+    )
 
 
 def _padded(row: Row, width: int) -> Row:
     return row._replace(cells=[*row.cells, *[""] * (width - len(row.cells))])
 
 
-def _rows(sheet: Any, decimal: str | None, dated: set[int]) -> Iterator[Row]:
+def _rows(sheet: Any, path: Path, file: str, options: Options, dated: set[int]) -> Iterator[Row]:
+    size, widest, limit = 0, 0, 0.0
     for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
-        dated.update(at for at, value in enumerate(values) if isinstance(value, date | time))
-        cells = [_text(value, decimal) for value in values]
-        while cells and not cells[-1]:  # formatted, but empty
-            cells.pop()
+        filled = {at: value for at, value in enumerate(values) if value is not None and value != ""}
+        dated.update(at for at, value in filled.items() if isinstance(value, date | time))
+        cells = [_text(filled.get(at), options.decimal) for at in range(max(filled, default=-1) + 1)]
+        # The archive's sizes count a shared string once, and the gap before a far cell not at all.
+        widest = max(widest, len(cells))
+        size += 96 + 2 * len(values) + (16 * widest + sum(map(len, cells)) if cells else 0)
+        if size > limit:
+            limit = check_size(size, path, file, options.max_ratio)
         yield Row(line, cells, line + 1)
 
 

@@ -112,6 +112,30 @@ def test_parquet_values_arrive_exactly(project):
     assert [second[name] for name in ("n", *others)] == [Decimal("0.5"), {"k": [1]}, 0.1, 9]
 
 
+@pytest.mark.parametrize("encoding", [None, "DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"])
+def test_parquet_text_of_every_layout_is_measured_and_loads(local, encoding):
+    long = "x" * 2000
+    columns = {
+        "a.b": pa.array([None, long, "y"], pa.large_string()),
+        "view": pa.array([None, long, "y"], pa.string_view()),
+        "doc": pa.array([None, f'"{long}"', "1"], pa.json_()),
+        "none": pa.nulls(3, pa.string()),
+        "map": pa.array([None, [("k", long)], []], pa.map_(pa.string(), pa.string())),
+        "deep": pa.array([None, [{"n": 1, "s": [long]}], []]),
+    }
+    file = local.root / "a.parquet"
+    pq.write_table(
+        pa.table(columns),
+        file,
+        2,
+        use_dictionary=not encoding,
+        column_encoding=encoding and dict.fromkeys(("a.b", "view", "doc", "map.key_value.value"), encoding),
+    )
+
+    assert local.load(TABLE, kit.files("a.parquet")).inserted == 3
+    assert sum(str(row).count(long) for row in local.rows(TABLE)) == 5
+
+
 def test_a_nan_that_parquet_statistics_hide_is_seen(local):
     save(local, "a.parquet", parquet(n=[1.0, float("nan"), 2.0]))
     drafted = kit.stage("raw/orders").load(TABLE, kit.files("in/*"))
