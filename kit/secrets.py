@@ -14,8 +14,9 @@ MASK = "***"
 SHORT = 6
 
 CREDENTIAL_NAME = re.compile(
-    r"(?i)(pass(word|wd|phrase)|(^|[_-])(pass|pin)|pwd|secret|token|credentials?|authorization|cookie|signature"
-    r"|(api|access|private|secret|account)[_-]?key|account_json)([_ -]?(key|value|hash|json|\d+))?$"
+    r"(?i)(pass(word|wd|phrase)|(^|[_-])(pass|pin|sig|jwt)|pwd|secret|token|credentials?|authorization|cookie"
+    r"|signature|-auth(entication)?|account_json|(api|access|private|secret|account|subscription|auth|app"
+    r"|application|consumer|license|functions|master|signing)[_-]?key)([_ -]?(key|value|hash|json|\d+))?$"
 )
 _values: set[str] = set()
 _by_mask: dict[str, str] = {}

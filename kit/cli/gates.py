@@ -20,6 +20,7 @@ def check(
     from kit.gates import Report, refuse_stray_suites
     from kit.gates.data_docs import build_data_docs
     from kit.gates.stored import judge_stored, valid_suites
+    from kit.runs.redaction import note_surroundings
 
     project = load_project()
     suites = valid_suites(project)
@@ -28,6 +29,8 @@ def check(
         refuse_stray_suites(project, set(), None)
         return
     connection = kit.connect(target)
+    for each in project.targets.values():  # Data Docs show the runs of every target
+        note_surroundings(project, each)
     catalog = connection.catalog()
     report = Report(judge_stored(catalog, connection.subject, tables or ()), connection.table_of)
     print(report if report.verdicts else "No table was gated.")

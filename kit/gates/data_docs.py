@@ -1,20 +1,24 @@
 """Great Expectations' Data Docs, from the results that runs kept and those of a check."""
 
-import html
+import re
 import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import msgspec
 
 from kit.config import Project
 from kit.context import Outcome
 from kit.gates.library import imported, own_context
-from kit.secrets import scrub
+from kit.secrets import MASK, map_inside, scrub
 
 MAX_RESULTS = 10  # for each table, newest first; a page takes a moment to render
+# What could open a tag, an entity, a Markdown link or one of the renderer's blocks, or end an attribute.
+_MARKUP = re.compile(r"""<(?!=?$)|[&"']|\](?=[(:])|_(?=block_type)""")
+_AMPERSAND = f"x{uuid4().hex}"  # stands for &# until the pages are written
 
 
 def build_data_docs(project: Project, checked: Mapping[str, dict[str, Any]]) -> Path:
@@ -44,6 +48,8 @@ def build_data_docs(project: Project, checked: Mapping[str, dict[str, Any]]) -> 
         for part in (builder.site_index_builder, *builder.site_section_builders.values()):
             part.view_class.env.filters["add_data_context_id_to_url"] = str
         builder.build()
+    for page in site.rglob("*.html"):
+        page.write_bytes(page.read_bytes().replace(_AMPERSAND.encode(), b"&#"))
     return site / "index.html"
 
 
@@ -67,15 +73,16 @@ def _add_result(context: Any, run: str, table: str, result: dict[str, Any]) -> N
 def _renderable(result: dict[str, Any]) -> dict[str, Any]:
     """One result that the renderer breaks on would cost the whole page."""
     gx, found, config = imported(), result["result"], dict(result["expectation_config"], id=None)
+    if config.get("severity") == MASK:  # a .env file holds the same word
+        del config["severity"]
     if "unexpected_count" in found and "element_count" not in found:
         found = {"observed_value": ", ".join(f"{name}: {v}" for name, v in found.items() if v is not None)}
     try:
-        gx.ExpectationSuite("trial", [config])
+        gx.ExpectationSuite("trial", [_escaped(config)])
     except (ValueError, gx.exceptions.GreatExpectationsError):  # such as a class that a notebook defined
-        description = _escaped(f"{config['type']} {config['kwargs']}")
-        config |= {"type": "expect_table_row_count_to_be_between", "kwargs": {}, "description": description}
-    shown = {"result": _escaped(found), "exception_info": _escaped(result["exception_info"])}
-    return result | shown | {"expectation_config": config}
+        description = f"{config['type']} {config['kwargs']}"
+        config = {"type": "expect_table_row_count_to_be_between", "kwargs": {}, "description": description}
+    return _escaped(result | {"result": found, "expectation_config": config})
 
 
 def _kept_results(project: Project) -> Iterator[tuple[str, str, dict[str, Any]]]:
@@ -85,9 +92,7 @@ def _kept_results(project: Project) -> Iterator[tuple[str, str, dict[str, Any]]]
 
 
 def _escaped(value: Any) -> Any:
-    """Data Docs put row values into their pages as they are."""
-    if isinstance(value, dict):
-        return {_escaped(key): _escaped(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_escaped(item) for item in value]
-    return html.escape(value, quote=False) if isinstance(value, str) else value
+    """Data Docs escape some texts and not others, so entities go through them in disguise."""
+    if isinstance(value, str):
+        return _MARKUP.sub(lambda found: f"{_AMPERSAND}{ord(found[0])};", value)
+    return map_inside(_escaped, value)

@@ -106,7 +106,7 @@ def test_data_docs_show_runs_and_the_check_with_values_as_text_and_no_id(local):
     site = local.root / ".kit/data_docs"
     assert done.returncode == 0 and str(site / "index.html") in done.stdout
     results = [page.read_text("utf-8") for page in (site / "validations").rglob("*.html")]
-    assert len(results) == 2 and all("&lt;img src=x" in page and "must belong" in page for page in results)
+    assert len(results) == 2 and all("&#60;img src=x" in page and "must belong" in page for page in results)
     everything = "".join(page.read_text("utf-8") for page in site.rglob("*.html"))
     assert markup not in everything and not re.search(r"\?d=|dataContextId", everything)
 

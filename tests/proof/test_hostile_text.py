@@ -4,6 +4,7 @@ import ast
 import re
 import shlex
 import subprocess
+from html.parser import HTMLParser
 from urllib.parse import unquote
 
 import ibis
@@ -11,6 +12,7 @@ import pytest
 import yaml
 
 import kit
+from kit.gates.data_docs import build_data_docs
 from tests.proof.runs import snowflake_if_slow
 from tests.support import Project, expect
 
@@ -71,6 +73,59 @@ def test_values_and_names_stay_text_along_the_whole_write_path(project, server):
     assert kit.connect().quarantined("raw.t").id.to_list() == HOSTILE[:1]
     assert all(one.path.count("/") <= 2 and "X-Injected" not in one.headers for one in server.requests)
     assert "&lt;img" in "".join(shown) and "<img" not in "".join(shown)
+
+
+class Parsed(HTMLParser):
+    """What a page shows, and apart from that its tags, comments and scripts."""
+
+    def __init__(self, page):
+        super().__init__()
+        self.text = self.markup = ""
+        self.feed(page.read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.markup += f"{tag} {attributes}"
+
+    def handle_comment(self, comment):
+        self.markup += comment
+
+    def handle_data(self, data):
+        if self.cdata_elem:
+            self.markup += data
+        else:
+            self.text += data
+
+
+def test_names_values_and_notes_stay_text_in_data_docs(local, caplog):
+    def text(place):
+        return f"{place} \"'></script><pwned a=b> <!-- &lt; ![a](pwned.png) {{{{ 7 * 7 }}}}"
+
+    stage, column = kit.stage("raw/t"), {"column": "a"}
+    stage.load("raw.t", [{"a": text("row"), "b": {text("key"): text("nested")}}])
+    in_set = expect("expect_column_values_to_be_in_set", **column, value_set=[text("set")])
+    condition = {"type": "comparison", "column": {"name": "a"}, "operator": "<", "parameter": text("when")}
+    local.suite(
+        "raw.t",
+        in_set | {"description": text("description")},
+        in_set | {"notes": [text("notes")], "meta": {"notes": text("meta"), text("name"): text("other")}},
+        in_set | {"meta": {"notes": {"format": "markdown", "content": [text("markdown")]}}},
+        expect("expect_column_values_to_be_null", **column, row_condition=condition),
+        expect("expect_column_values_to_be_null", column="b"),
+        expect("expect_column_values_to_be_null", column=text("column")),
+        expect("expect_column_values_to_match_regex", **column, regex=text("regex")),
+        expect("expect_column_distinct_values_to_equal_set", **column, value_set=[text("distinct")]),
+        expect("expect_table_columns_to_match_ordered_list", column_list=[text("list")]),
+        expect("unexpected_rows_expectation", unexpected_rows_query=f"FROM {{batch}} -- {text('query')}"),
+    )
+
+    index = build_data_docs(stage.project, stage.check().results)
+
+    pages = [Parsed(page) for page in index.parent.rglob("*.html")]
+    assert len(pages) == 3 and not [record for record in caplog.records if record.levelname == "ERROR"]
+    assert [found for page in pages for found in re.findall(".{,60}pwned", page.markup)] == []
+    shown = "".join(page.text for page in pages)
+    places = ["row", "set", "description", "notes", "when", "column", "regex", "distinct", "list"]
+    assert [place for place in places if text(place) not in shown] == []
 
 
 @pytest.mark.parametrize("text", HOSTILE)

@@ -10,7 +10,14 @@ import pytest
 import kit
 from tests.proof.leaky import GIVEN, core, fail_in_every_way, indiscreet_api, leaks_in, secret
 from tests.proof.runs import REPOSITORY, snowflake_if_slow
-from tests.support import expect
+from tests.support import Reply, expect
+
+NAMES = [
+    *("X-Amz-Signature", "X-Amz-Security-Token", "X-Amz-Credential", "X-Auth-Token", "X-Auth-Key", "X-Auth"),
+    *("Ocp-Apim-Subscription-Key", "Proxy-Authorization", "PRIVATE-TOKEN", "DD-APPLICATION-KEY", "Cookie"),
+    *("x-functions-key", "X-Goog-Api-Key", "subscription-key", "client_secret", "clientSecret"),
+    *("sig", "key", "apikey", "jwt", "consumer_key", "app_key"),
+]
 
 
 @pytest.fixture
@@ -51,6 +58,39 @@ def test_a_notebook_is_shown_no_secret(local, server, places, capsys, caplog):
     }  # a signing key is never sent
     assert leaks_in("".join(capsys.readouterr()) + caplog.text) == []
     assert leaks_in_files(local.root) == {}
+
+
+@pytest.mark.parametrize("where", ["headers", "params"])
+@pytest.mark.parametrize("whose", ["api", "stream"])
+def test_plain_text_under_a_credentials_name_is_scrubbed(local, server, places, where, whose):
+    for name in [*NAMES, "sort_key", "author"]:
+        kind = f"{name} {where} {whose}"
+        given = {"api": {}, "stream": {}} | {whose: {where: {name: secret(kind)}}}
+        server.routes["/t"] = Reply({"message": f"{secret(kind)} is refused"}, 401)
+        with pytest.raises(kit.SourceError, match="is refused") as refusal:
+            kit.api(server.url, **given["api"]).stream("t", **given["stream"]).preview()
+        assert leaks_in(str(refusal.value), [kind]) == ([] if name in NAMES else [kind])
+
+
+@pytest.mark.slow  # a new process imports Great Expectations
+def test_data_docs_keep_no_secret_that_only_a_run_asked_for(local, monkeypatch):
+    kinds = ("env file", "webhook", "bearer")
+    values = [secret(kind) for kind in kinds]
+    local.write(".env", f"PLAIN={values[0]}\nNOISE=warning\n")
+    local.write(".env.dev", f"HOOK={values[1]}\n")
+    monkeypatch.setenv("SHOP_TOKEN", values[2])
+    echoed = [*values, quote(values[0]), b64encode(values[1].encode()).decode(), "harmless"]
+    local.load("raw.t", [{"a": text} for text in echoed])
+    wanted = expect("expect_column_values_to_be_in_set", column="a", value_set=values[:1])
+    local.suite(
+        "raw.t", wanted | {"description": values[1], "notes": values[2], "severity": "warning"}, wanted
+    )
+
+    done = local.kit("check", "--docs")
+
+    site = local.root / ".kit/data_docs"
+    assert any("harmless" in page.read_text("utf-8") for page in site.rglob("*.html")), done.stderr
+    assert (leaks_in(done.stdout + done.stderr), leaks_in_files(site)) == ([], {})
 
 
 @snowflake_if_slow
