@@ -51,7 +51,8 @@ def plan_rollback(catalog: Catalog, run: str, cascade: bool) -> Rollback:
     if not undone:
         raise ConfigError(
             f"{run} published nothing to {target}.",
-            next_step="`kit runs` lists the runs; --target chooses the target.",
+            next_step="`kit runs` lists the runs; --target chooses the target. For a publish from a notebook or a "
+            f"script, give its commit's number; the last is {catalog.head}.",
         )
     versions, later = catalog.versions(), []
     while (built := _built_on(catalog, versions, undone)) is not None:

@@ -12,7 +12,7 @@ import msgspec
 from kit.gates import engines
 from kit.gates.kinds import Ask, Bound, Check, Finding, Share, UnfitError, kind
 from kit.gates.scope import Scope
-from kit.gates.values import TEXTS, TIMES, coerce, instant
+from kit.gates.values import TEXTS, TIMES, coerce, instant, refuse_number_bounds
 from kit.schema import types
 
 MAX_TIES = 1000  # most common values listed in a result
@@ -24,8 +24,7 @@ def within(
 ) -> bool:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return False
-    if type_ in TEXTS and any(isinstance(bound, int | float) for bound in (low, high)):
-        raise UnfitError(f"its bounds are numbers, and the column is {type_}.")
+    refuse_number_bounds(type_, low, high)
     if type_ in TIMES or (type_ in TEXTS and any(isinstance(bound, date) for bound in (low, high))):
         try:
             value, type_ = instant(value), types.INSTANT

@@ -9,7 +9,7 @@ from kit.gates import engines
 from kit.gates.kinds import Bound, Names, NeedsLibraryError, Rule, UnfitError, kind, row_kind
 from kit.gates.patterns import portable
 from kit.gates.scope import Column, Scope, all_of, any_of, compared
-from kit.gates.values import TEXTS, coerce
+from kit.gates.values import coerce, refuse_number_bounds
 from kit.schema import types
 
 MatchOn = Literal["any", "all"]
@@ -62,8 +62,7 @@ def between(
     strict_max: bool = False,
 ) -> Rule:
     found, limits = scope.column(column), _limits(min_value, max_value, strict_min, strict_max)
-    if found.type in TEXTS and any(isinstance(value, int | float) for _, value in limits):
-        raise UnfitError(f"its bounds are numbers, and the column {found.name} is {found.type}.")
+    refuse_number_bounds(found.type, min_value, max_value)
     return _values(found, all_of(found.compare(sign, value) for sign, value in limits))
 
 

@@ -40,6 +40,15 @@ def coerce(value: Any, type_: str) -> Any:
         raise UnfitError(f"the suite gives a value that cannot be compared with a {type_} column.") from None
 
 
+def refuse_number_bounds(type_: str, *bounds: Any) -> None:
+    if type_ in TEXTS and any(isinstance(bound, int | float) for bound in bounds):
+        raise UnfitError(
+            f"its bounds are numbers, and the column is {type_}.\n"
+            "Cast it. If a stray value made a raw column text, mend the source, then declare the column "
+            "with types= and run with --full-refresh."
+        )
+
+
 def instant(value: Any) -> datetime:
     """A date, a time or the text of one, in UTC. A date is its midnight."""
     if isinstance(value, str):

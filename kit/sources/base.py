@@ -13,6 +13,8 @@ from kit.schema.types import Column
 from kit.warehouse.base import Warehouse
 from kit.warehouse.slices import Groups, Ranges, Slice, Whole
 
+SHARED_KEYS = "shared_keys"  # in the state of files: the stage sets it once two files have held one key
+
 __all__ = ["Extract", "Groups", "Ranges", "Reading", "Slice", "Source", "Whole"]
 
 

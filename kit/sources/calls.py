@@ -37,6 +37,10 @@ def checked(function: Callable[Arguments, Result], also: Collection[str] = ()) -
         except TypeError as error:
             raise ConfigError(f"{called} was called wrongly: {error}.") from None
         for name, value in given.items():
+            if value is ...:  # as in a preview's hint
+                raise ConfigError(
+                    f"{called} has ... as `{name}`.", next_step="Put the API's own name for it there."
+                )
             if name in _DICTS and value and not isinstance(value, Mapping):
                 raise ConfigError(f"{called} takes a dict as `{name}`, not a {type(value).__name__}.")
         return function(*args, **options)

@@ -11,13 +11,15 @@ from uuid import uuid4
 
 from kit.context import Notice
 from kit.display.progress import progress
+from kit.drafts.change import Change
 from kit.drafts.columns import Layout
 from kit.drafts.draft import Draft
+from kit.drafts.keys import equal
 from kit.errors import ConfigError, SourceError
 from kit.publish.pending import update
 from kit.schema import types
-from kit.schema.names import PREFIX, SEQUENCE
-from kit.sources.base import Extract, Reading, Source
+from kit.schema.names import FILE, PREFIX, SEQUENCE
+from kit.sources.base import SHARED_KEYS, Extract, Reading, Source
 from kit.stages import evaluating
 from kit.stages.evaluating import Query
 from kit.stages.workspace import Drafted, Workspace
@@ -74,8 +76,12 @@ class Loader:
             (name for name, other in workspace.drafts.items() if other.source is extract.parent), None
         )
         drafted.source, drafted.extract, drafted.mode = source, extract, mode
+        if key and (extract.state or {}).get(SHARED_KEYS) is False:
+            extract.state[SHARED_KEYS] = bool(drafted.pending.duplicates) or _moves_keys(
+                drafted.pending.change
+            )
         doubts = _doubts_about_types(extract, drafted.pending.change.layout)
-        extract.notices += [Notice("warning", table, message) for message in doubts]
+        drafted.notices = [*extract.notices, *(Notice("warning", table, message) for message in doubts)]
         drafted.read = (
             update(extract.receipt, parent=parent) if extract.parent and parent else extract.receipt
         )
@@ -161,6 +167,20 @@ class Loader:
         """After a failed gate the next try must fetch again, but this process may still look at its drafts."""
         for folder in self.spools.values():
             (folder / _SPENT).touch()
+
+
+def _moves_keys(change: Change) -> bool:
+    """Whether a row takes the place of another file's."""
+    catalog, sql, key = change.catalog, change.catalog.warehouse.dialect, change.draft.key
+    if not change.updated:
+        return False
+    stored = change.draft.within or f"({catalog.select(change.draft.table, change.layout.wide)})"
+    return bool(
+        catalog.warehouse.rows(
+            f"SELECT 1 FROM {change.added()} AS n JOIN {stored} AS o ON {equal(sql, key, 'n', 'o')} "
+            f"WHERE n.{sql.name(FILE)} <> o.{sql.name(FILE)} LIMIT 1"
+        )
+    )
 
 
 def _doubts_about_types(extract: Extract, layout: Layout) -> Iterator[str]:

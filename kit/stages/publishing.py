@@ -138,10 +138,7 @@ class Publisher:
             )
         receipt.tables = self.receipts()
         for drafted in drafts.values():
-            receipt.notices += [
-                *(drafted.extract.notices if drafted.extract else ()),
-                *drafted.pending.notices(),
-            ]
+            receipt.notices += [*drafted.notices, *drafted.pending.notices()]
         receipt.notices += [notice for verdict in verdicts for notice in verdict.notices]
         with self._landing(receipt):
             receipt.commit = commit.apply()
@@ -166,9 +163,12 @@ class Publisher:
                 look = f"`kit report` shows rows, and {opened} opens the whole draft."
             self.loader.forget_resume()
         rerun = f"run `kit run {workspace.name} --target {target}`" if self.run else "draft and publish again"
-        gates.Report(verdicts, workspace.table_of).raise_if_failed(
-            UNCHANGED, f"{look} Fix the data or the suite, then {rerun}."
-        )
+        advice = f"{look} Fix the data or the suite, then {rerun}."
+        if self.run and self.run.upstream:
+            advice += " After a fix at the source, add --upstream to read it again."
+        if workspace.saved_suites.intersection(failed):
+            advice += " The notebook's save_suite writes the suite's file, so change the suite in that cell."
+        gates.Report(verdicts, workspace.table_of).raise_if_failed(UNCHANGED, advice)
 
     @contextmanager
     def _landing(self, receipt: Receipt) -> Iterator[None]:

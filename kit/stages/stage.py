@@ -128,7 +128,8 @@ class Stage(Shown):
 
     def save_suite(self, table: str, suite: Any) -> "Path":
         """Save a Great Expectations suite, or a list of expectations, as the table's gate."""
-        return gates.save_suite(self.project, table_name(table, self.project.layers), suite)
+        self._workspace.saved_suites.add(table_name(table, self.project.layers))
+        return gates.save_suite(self.project, table, suite)
 
     @property
     def session(self) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from kit.config import Project, Target
-from kit.context import RunContext, TableReceipt
+from kit.context import Notice, RunContext, TableReceipt
 from kit.drafts.draft import Draft
 from kit.errors import ConfigError, KitError, nearest
 from kit.publish.commit import THIS_COMMIT, UNCHANGED
@@ -31,6 +31,7 @@ class Drafted:
     extract: Extract | None = None
     mode: str | None = None
     read: TableReceipt | None = None  # the source's counts
+    notices: list[Notice] = field(default_factory=list)
 
 
 class Workspace(Reader):
@@ -45,6 +46,7 @@ class Workspace(Reader):
         self.views: dict[str, Entry] = {}
         self.feeds: dict[str, Feed] = {}  # by the name that stands for each in queries
         self.reads: set[str] = set()
+        self.saved_suites: set[str] = set()  # the tables whose suites this notebook writes
 
     def stand_in(self, table: str) -> str | None:
         if table in self.drafts:

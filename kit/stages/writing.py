@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from kit import gates
+from kit.context import Notice
 from kit.drafts.draft import Draft
 from kit.errors import ConfigError
 from kit.publish.pending import update
@@ -12,6 +13,7 @@ from kit.stages.evaluating import Query
 from kit.stages.incremental import Feed, groups_to_rewrite
 from kit.stages.loading import key_for
 from kit.stages.workspace import Workspace
+from kit.warehouse.base import Warehouse
 from kit.warehouse.catalog import Catalog, Entry
 from kit.warehouse.slices import Matching, Whole
 
@@ -56,7 +58,29 @@ def write(
         append=mode == "append",
         exact_columns=isinstance(slice_, Whole) and bool(query.columns),
     )
-    workspace.add(catalog, draft, entry, before)
+    drafted = workspace.add(catalog, draft, entry, before)
+    drafted.notices = [
+        Notice("info", entry.name, doubt) for doubt in _empty_picks(warehouse, query, rows, stored)
+    ]
+
+
+def _empty_picks(warehouse: Warehouse, query: Query, rows: str, stored: Entry | None) -> list[str]:
+    """A mistyped path finds nothing, like a field that is not sent yet. It is said once, for a new column."""
+    if query.expression is None:
+        return []
+    from kit.warehouse.pick import Pick
+
+    labels = {pick.label.partition(" (")[0]: pick.label for pick in query.expression.op().find(Pick)}
+    new = [c for c in query.columns if c.field in labels and not (stored and c.name in stored.shape)]
+    if not new:
+        return []
+    counts = ", ".join(f"COUNT({warehouse.dialect.name(column.name)})" for column in new)
+    [(total, *filled)] = warehouse.rows(f"SELECT COUNT(*), {counts} FROM {rows} AS picked")
+    return [
+        f"kit.pick found {labels[column.field]} in no row, so check its path."
+        for column, values in zip(new, filled, strict=True)
+        if total and not values
+    ]
 
 
 def _group_columns(table: str, query: Query, feeds: list[Feed], by: Any) -> tuple[str, ...]:

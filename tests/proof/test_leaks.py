@@ -29,6 +29,14 @@ def places(server):
         yield server.url, f"127.0.0.1:{held.getsockname()[1]}"
 
 
+def test_a_credential_is_scrubbed_without_its_scheme(local, server):
+    server.routes["*"] = Reply({"error": "k-1234567 has expired"}, 403)
+    api = kit.api(server.url, headers={"Authorization": "SSWS k-1234567"})
+
+    with pytest.raises(kit.SourceError, match=r"\*\*\* has expired"):
+        api.stream("users").preview()
+
+
 def leaks_in_files(root):
     found = {}
     for file in filter(lambda file: file.is_file() and file.name != ".env", root.rglob("*")):

@@ -329,6 +329,17 @@ def test_a_misspelt_name_in_types_is_pointed_out(local):
     assert "craeted_at" in notice.message and "Did you mean created_at?" in notice.message
 
 
+def test_a_picked_path_that_no_row_has_is_pointed_out_once(project):
+    project.load("raw.t", [{"id": 1, "address": {"city": "Oslo"}}])
+    said = []
+    for _ in range(2):
+        stage = kit.stage("staging/t")
+        stage.write("staging.t", kit.pick(stage.table("raw.t"), city="address.city", town="address.ctiy"))
+        said.append([notice.message for notice in stage.publish().notices])
+
+    assert said == [["kit.pick found town (address.ctiy) in no row, so check its path."], []]
+
+
 def test_a_type_declared_later_applies_once_the_table_is_replaced(project):
     rows, declared = [{"id": 1, "day": "2024-01-01"}], {"day": "date"}
     project.load("raw.t", rows, key="id")

@@ -18,7 +18,7 @@ from kit.errors import ConfigError
 from kit.schema import types as stored_types
 from kit.schema.names import FILE
 from kit.sources import landing
-from kit.sources.base import Extract, Groups, Reading, Source, Whole
+from kit.sources.base import SHARED_KEYS, Extract, Groups, Reading, Source, Whole
 from kit.sources.calls import with_options
 from kit.sources.declared import Declared
 from kit.sources.definition import describe, usable_state
@@ -33,6 +33,10 @@ from kit.sources.storage import Entry, Location, Store, explained
 from kit.warehouse import open_warehouse
 
 THREADS = min(os.cpu_count() or 1, 8)
+_SHARED = (
+    "A changed file may hold keys that other files hold too, and not every file could be read again, "
+    "so its rows won, and keys that it dropped are gone."
+)
 _RESPELT = (
     "{} became text, and not every earlier file could be read again, so earlier rows keep their values "
     "in the plainest spelling: 1.1 for 1.10, true for TRUE."
@@ -129,7 +133,8 @@ class Files(Source):
         definition = describe(
             files=str(self.location), sheet=self.options.sheet, records=self.options.records
         )
-        saved: dict[str, list[str]] = usable_state(reading, definition).get("files", {})  # stamp and digest
+        state = usable_state(reading, definition)
+        saved: dict[str, list[str]] = state.get("files", {})  # stamp and digest
         gone = sorted(saved.keys() - {entry.name for entry in entries})
         if reading.full_refresh and gone:
             raise ConfigError(
@@ -138,15 +143,19 @@ class Files(Source):
             )
         loaded = {} if reading.scope == "all" else saved
         extract, now = self._read_changed(reading, entries, reader, loaded)
-        if loaded and (respelt := _turned_text(reading, extract)):
-            # 1.10 was stored as a number, and would become the text 1.1. The files know better.
-            # But an append would double their rows, and an old file could take a removed one's keys.
-            if not (reading.append or (self.key and gone)):
-                extract, now = self._read_changed(reading, entries, reader, {})
-            if reading.append or gone:
-                extract.notices.append(Notice("warning", reading.table, _RESPELT.format(", ".join(respelt))))
+        # 1.10 was stored as a number, and would become the text 1.1. The files know better.
+        respelt = _turned_text(reading, extract) if loaded else []
+        # They also know which other file holds a key that a changed one dropped, or must not take back.
+        shares_keys = bool(loaded and self.key and state.get(SHARED_KEYS))
+        contested = shares_keys and any(loaded.get(name, mark)[1] != mark[1] for name, mark in now.items())
+        # But an append would double their rows, and an old file could take a removed one's keys.
+        if (respelt or contested) and not (reading.append or (self.key and gone)):
+            extract, now = self._read_changed(reading, entries, reader, {})
+        doubts = [_RESPELT.format(", ".join(respelt))] * bool(respelt) + [_SHARED] * contested
+        if reading.append or gone:
+            extract.notices += [Notice("warning", reading.table, doubt) for doubt in doubts]
         extract.slice = Whole() if reading.scope == "all" else extract.slice
-        extract.state = {"definition": definition, "files": loaded | now}
+        extract.state = {"definition": definition, "files": loaded | now, SHARED_KEYS: shares_keys}
         receipt = extract.receipt
         receipt.source, receipt.cursor_before = str(self.location), f"{len(saved):,} files"
         receipt.cursor_after = f"{len(extract.state['files']):,} files"

@@ -33,7 +33,8 @@ def register_credentials(settings: Any) -> None:
     for place, value in leaves(settings):
         is_plain = isinstance(value, str) and len(value) >= SHORT and "{" not in value
         if is_plain and place and (CREDENTIAL_NAME.search(name := str(place[-1])) or name.lower() == "key"):
-            register(re.sub(r"(?i)^(bearer|basic|token) ", "", value))
+            register(value)
+            register(re.sub(rf"^[A-Za-z-]+ (?=\S{{{SHORT}}})", "", value))  # without a scheme, such as Bearer
 
 
 @dataclass(repr=False)

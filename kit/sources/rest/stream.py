@@ -24,6 +24,7 @@ from kit.sources.rest.client import Client, Judge, lasting, query_of, register_c
 from kit.sources.rest.formats import FORMATS
 from kit.sources.rest.job import Job
 from kit.sources.rest.messages import Request, same_site, segment
+from kit.sources.rest.paging import Paging
 from kit.sources.rest.selection import meta_paths
 from kit.sources.scan import Window
 from kit.system.memory import collector_paused
@@ -181,6 +182,7 @@ class Stream(Shown, Source):
             params={**self.client.params, **self.params},
             body=self.body,
             records=".".join(paths.keys(self.records)) or None,
+            paging=self.paging and _way_onward(self.paging),
             where=code_of(self.where),
             parent_where=code_of(self.parent_where),
             cursor=cursor and [label(cursor.field or ""), cursor.param],
@@ -215,6 +217,13 @@ class Stream(Shown, Source):
             "parent": self.parent.title if isinstance(self.parent, Stream) else ", ".join(self.parent_fields),
         }
         yield Grid(("setting", "value"), [pair for pair in settings.items() if pair[1]])
+
+
+def _way_onward(paging: Any) -> Any:
+    """With other paging, the cursor may have passed pages that were never read. Their size does not matter."""
+    if not isinstance(paging, Paging):
+        return type(paging).__name__
+    return {name: value for name, value in vars(paging).items() if value and not name.startswith("size")}
 
 
 def _sent_bound(cursor: Cursor, window: Window, name: str, now: datetime, like: Any) -> Any:

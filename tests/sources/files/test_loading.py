@@ -68,6 +68,34 @@ def test_the_last_file_by_name_wins_a_key_and_touching_an_old_one_changes_nothin
     assert local.rows(TABLE, "id", "qty") == [(1, 10), (2, 11)]
 
 
+@pytest.mark.parametrize("together", [True, False], ids=["one load", "two loads"])
+def test_a_changed_file_neither_takes_back_nor_deletes_a_key_that_another_holds(project, together):
+    source = kit.files("in", key="id")
+    project.write("in/a.csv", "id,qty\n1,1\n2,1\n3,1\n")
+    if not together:
+        project.load(TABLE, source)
+    project.write("in/b.csv", "id,qty\n2,2\n")
+    project.load(TABLE, source)
+
+    project.write("in/a.csv", "id,qty\n1,10\n2,1\n")
+    project.load(TABLE, source)
+    assert project.rows(TABLE) == [(1, 10), (2, 2)]
+
+    project.write("in/b.csv", "id,qty\n4,2\n")
+    project.load(TABLE, source)
+    assert project.rows(TABLE) == [(1, 10), (2, 1), (4, 2)]
+
+
+def test_files_that_share_no_key_are_not_read_again_when_one_changes(local):
+    local.write("in/b.csv", "id,qty\n2,2\n")
+    received = []
+    for qty in (1, 10, 100):
+        local.write("in/a.csv", f"id,qty\n1,{qty}\n")
+        received.append(local.load(TABLE, kit.files("in", key="id")).received)
+
+    assert received == [2, 1, 1]
+
+
 def test_each_of_many_files_keeps_its_name_and_place(local, monkeypatch):
     monkeypatch.setattr("kit.sources.files.parquet.FILES_PER_SCAN", 2)
     for number in range(11):

@@ -199,11 +199,24 @@ def test_a_changed_source_stops_until_the_cursor_is_kept_or_reset(read, server, 
         assert server.requests[-1].query.get("since") == since
 
 
+def test_corrected_paging_stops_a_cursor_that_may_have_passed_unread_pages(read, server):
+    server.routes["/a"] = {"data": [{"id": 1, "at": 5}]}
+    stream = {"records": "data", "cursor": kit.cursor("at", param="since")}
+    read("a", **stream, paging=kit.paging.token("nxt", param="after"))
+    saved = {"state": read.extract.state}
+
+    read("a", saved, **stream, paging=kit.paging.token("nxt", param="after", size_param="limit", size=5))
+    for paging in (kit.paging.token("next", param="after"), None):
+        with pytest.raises(kit.ConfigError, match=r"paging was .*nxt"):
+            read("a", saved, **stream, paging=paging)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({}, "needs a `field`"),
         ({"step": "1d"}, "needs a `start`"),
+        ({"field": "a", "param": ...}, "as `param`"),
         ({"field": "a", "start": "soon"}, "neither a time nor a number"),
         ({"field": "a", "start": "2024-01-02", "end": "2024-01-01"}, "not after its start"),
         ({"field": "a", "start": 5, "lookback": "1d"}, "mixes times and numbers"),
