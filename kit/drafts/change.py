@@ -7,8 +7,10 @@ from kit.drafts.delta import keyed_delta, unkeyed_delta
 from kit.drafts.draft import Draft
 from kit.drafts.keys import KeyCount, count_keys, describe_fault, equal, without
 from kit.errors import GateError
+from kit.warehouse.base import Shape
 from kit.warehouse.catalog import STAMP, Catalog, Entry
-from kit.warehouse.slices import NULL_SAFE, Whole, in_slice
+from kit.warehouse.dialect import Dialect
+from kit.warehouse.slices import NULL_SAFE, Matching, Whole, in_slice
 
 LARGE, SMALL_SHARE = 1_000_000, 20  # past this many rows, and this many times the draft's
 
@@ -98,10 +100,7 @@ def compute_change(catalog: Catalog, draft: Draft, layout: Layout, count: KeyCou
                 next_step='Keep the old key, or replace the table with mode="replace".',
             )
     if by_key and not (whole or draft.within) and stored.rows > LARGE + SMALL_SHARE * count.rows:
-        # Scattered keys make each pass read most of a table's blocks, so make just one.
-        keyed = f"(SELECT o.* FROM {old} AS o JOIN {draft.rows} AS n ON {equal(sql, draft.key, 'o', 'n')})"
-        parts = in_slice(sql, old, wide, draft.slice), in_slice(sql, keyed, wide, draft.slice, inside=False)
-        old = warehouse.materialize(" UNION ALL ".join(f"SELECT * FROM {part} AS p" for part in parts))
+        old = warehouse.materialize(_within_reach(sql, draft, old, wide))
         change = replace(change, draft=replace(draft, within=old))
     replaced = None if draft.slice is None else in_slice(sql, old, wide, draft.slice)
     if replaced and draft.spare:
@@ -119,3 +118,18 @@ def compute_change(catalog: Catalog, draft: Draft, layout: Layout, count: KeyCou
     delta = warehouse.materialize(select)
     inserted, updated, deleted = (int(n or 0) for n in warehouse.rows(f"SELECT {tally} FROM {delta} AS d")[0])
     return replace(change, delta=delta, by_key=by_key, inserted=inserted, updated=updated, deleted=deleted)
+
+
+def _within_reach(sql: Dialect, draft: Draft, old: str, wide: Shape) -> str:
+    """A SELECT of the stored rows that a keyed draft can touch. Scattered keys make each pass read most
+    of a table's blocks, so later steps work on a copy of these."""
+    part = draft.slice
+    if isinstance(part, Matching) and set(part.columns) <= set(draft.key):
+        typed = zip(part.shape.items(), part.columns, strict=True)
+        groups = ", ".join(sql.convert(sql.name(own), type_, wide[name]) for (own, type_), name in typed)
+        incoming = f"SELECT {sql.names(part.columns)} FROM {draft.rows} AS n"
+        pooled = f"{incoming} UNION SELECT {groups} FROM {part.relation} AS m"
+        return f"SELECT o.* FROM {old} AS o JOIN ({pooled}) AS g ON {equal(sql, part.columns, 'o', 'g')}"
+    keyed = f"(SELECT o.* FROM {old} AS o JOIN {draft.rows} AS n ON {equal(sql, draft.key, 'o', 'n')})"
+    parts = in_slice(sql, old, wide, part), in_slice(sql, keyed, wide, part, inside=False)
+    return " UNION ALL ".join(f"SELECT * FROM {one} AS p" for one in parts)

@@ -39,6 +39,8 @@ def scratch_connection(folder: Path) -> duckdb.DuckDBPyConnection:
         config={
             "autoinstall_known_extensions": False,
             "enable_external_file_cache": False,  # it would hold a copy of the spool
+            # A join with up to so many keys skips the blocks that hold none of them. The default is 50.
+            "dynamic_or_filter_threshold": 4096,
             "temp_directory": str(folder / "spill"),
         }
     )
