@@ -25,16 +25,27 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("topics", nargs="*", help=f"default: {', '.join(TOPICS)}")
     parser.add_argument("--scale", type=float, default=1, help="times the usual size; 1 and 10 write docs/")
+    parser.add_argument("--rounds", type=int, default=1, help="keep the round with the median ratio")
     arguments = parser.parse_args()
     os.environ.update(OFFLINE)
     for topic in arguments.topics or TOPICS:
-        results = []
-        with tempfile.TemporaryDirectory() as work:
-            for result in import_module(f"benchmarks.bench_{topic}").run(Path(work), arguments.scale):
-                print(table_row(result), flush=True)
-                results.append(asdict(result))
+        rounds = [play(topic, arguments.scale) for _ in range(arguments.rounds)]
         if arguments.scale in KEPT_SCALES:
-            keep(f"{arguments.scale:g}x", topic, results)
+            keep(f"{arguments.scale:g}x", topic, [asdict(middle(row)) for row in zip(*rounds, strict=True)])
+
+
+def play(topic, scale):
+    results = []
+    with tempfile.TemporaryDirectory() as work:
+        for result in import_module(f"benchmarks.bench_{topic}").run(Path(work), scale):
+            print(table_row(result), flush=True)
+            results.append(result)
+    return results
+
+
+def middle(results):
+    """The round with the median ratio; of two, the worse."""
+    return sorted(results, key=ratio)[(len(results) - 1) // 2]
 
 
 def keep(size, topic, results):
