@@ -293,7 +293,7 @@ def _cast(node):
             return node
         text = call("sf_only_text", value)
         return exp.TryCast(this=call("sf_try_moment", text) if moment else text, to=node.to)
-    if moment and isinstance(value, exp.Column | exp.RegexpReplace):
+    if moment and isinstance(value, exp.Column | exp.RegexpReplace | exp.DPipe | exp.Paren | exp.Concat):
         _swap(value, lambda value: call("sf_moment", value))
     if to == Type.JSON:
         return _variant(value)

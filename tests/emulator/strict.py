@@ -70,8 +70,8 @@ def _fault(node):
         return f"{node.kind} JOIN"
     if kind is exp.Is and isinstance(node.expression, exp.Boolean):
         return "IS TRUE or IS FALSE"
-    if node.key.startswith("regexp") and node.expression and node.expression.is_string:
-        bare = re.sub(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^]\\])*\]", "x", node.expression.name)
+    if node.key.startswith("regexp") and node.expression and node.expression.unnest().is_string:
+        bare = re.sub(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^]\\])*\]", "x", node.expression.unnest().name)
         if re.search(r"[*+?]\?|\{[\d,]+\}\?|\(\?", bare):
             return "a lazy quantifier or (? in a regular expression"
     if kind is exp.In and node.args.get("query") and type(node.find_ancestor(exp.Or, exp.Select)) is exp.Or:
