@@ -58,9 +58,11 @@ def test_colliding_fields_keep_their_columns_across_runs(project, server):
     assert project.rows("raw.a", "id_2", "id", "a_b_2", "a_b") == [(1, 2, 3, 4), (5, None, 7, None)]
 
 
-PLAIN = (
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
+# Inside JSON, Snowflake refuses a double that needs 17 digits and an exponent.
+FLOATS = st.floats(allow_nan=False, allow_infinity=False).map(
+    lambda x: x if 1e-20 < abs(x) < 1e37 else float(f"{x / 2:.14e}")
 )
+PLAIN = st.none() | st.booleans() | st.integers() | FLOATS | st.text()
 JSON = st.recursive(
     PLAIN, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3)
 )
