@@ -89,15 +89,13 @@ def runs(
     from kit.runs import records, summary
 
     project = load_project()
-    found = (
-        records.find_run(project, id)
-        if id
-        else list(records.read_runs(project, target and project.target(target).name))
-    )
+    listed = records.read_runs(project, target and project.target(target).name)
     if as_json:
-        print(json.dumps(msgspec.to_builtins(found), indent=2))
+        print(
+            json.dumps(msgspec.to_builtins(records.find_run(project, id) if id else list(listed)), indent=2)
+        )
     else:
-        print(summary.listing(found) if isinstance(found, list) else found)
+        print(records.find_run(project, id) if id else summary.listing(listed))
 
 
 @app.command()

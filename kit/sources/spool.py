@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from kit.errors import SourceError, nearest
 from kit.schema import types as stored_types
@@ -19,7 +20,7 @@ from kit.sources.base import Extract
 from kit.sources.batch import SEPARATOR, Batch, Splitter, refuse_wide
 from kit.sources.declared import Declared
 from kit.sources.naming import Names, label, labels
-from kit.sources.parts import PartWriter
+from kit.sources.row_groups import RowGroups
 from kit.sources.widening import Part, combine
 from kit.warehouse.duckdb import scratch_connection
 from kit.warehouse.duckdb_dialect import read_parquet
@@ -50,7 +51,8 @@ class Spool:
         self._declared = [Declared.parse(label(name), type_) for name, type_ in (types or {}).items()]
         self._wanted = [*self.key, *(one.name for one in self._declared), *map(label, wanted)]
         self._fields: dict[str, None] = {}
-        self._parts = PartWriter(self.folder)
+        self._files: list[Path] = []
+        self._groups = RowGroups(self._write_file)
         self._written: dict[tuple[str, str], str] = {}  # the Parquet column of each field and type
         self._adopted: list[Part] = []
         self._absent: set[str] = set()
@@ -133,7 +135,7 @@ class Spool:
     def finish(self, **described: Any) -> Extract:
         """The Extract, with its `select`, `columns` and `key`; the arguments are its other fields."""
         self._flush()
-        self._parts.flush()
+        self._groups.flush()
         for name in self.key:
             if self.count and not self.column(name):
                 raise SourceError(
@@ -142,8 +144,8 @@ class Spool:
                 )
         self._add_absent()
         parts = self._adopted[:]
-        if self._parts.files:
-            parts.append(Part(read_parquet(self._parts.files, by_name=True), self._written, SEQUENCE))
+        if self._files:
+            parts.append(Part(read_parquet(self._files, by_name=True), self._written, SEQUENCE))
         fixed = {field: one.type for field, one in self._declared_by_field(self._fields).items()}
         names = {field: self.names.columns[field] for field in self._fields}
         select, types = combine(parts, names, fixed, self.folder)
@@ -197,8 +199,14 @@ class Spool:
                 # DuckDB reads Parquet's own JSON twice as fast as it casts text.
                 arrays[column] = pa.json_(piece.type).wrap_array(piece) if type_ == JSON else piece
         table = pa.Table.from_arrays(list(arrays.values()), list(arrays))
-        self._parts.add(table)
+        self._groups.add(table)
         return table.nbytes
+
+    def _write_file(self, table: pa.Table) -> None:
+        self._files.append(self.folder / f"{len(self._files)}.parquet")
+        pq.write_table(
+            table, self._files[-1], use_dictionary=False, write_statistics=False, store_schema=False
+        )
 
 
 def _copy(record: Any) -> dict[Any, Any]:

@@ -19,7 +19,7 @@ from kit.sources.declared import Declared
 from kit.sources.files.grid import PADDING, Table
 from kit.sources.files.inference import GROUPING, local_number
 from kit.sources.files.options import Options
-from kit.warehouse.duckdb import ROW_GROUP
+from kit.sources.row_groups import RowGroups
 
 _CLEAR_DATES = ("%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
 
@@ -41,16 +41,17 @@ class Texts:
         schema = pa.schema([(str(at), kind) for at, kind in enumerate(kinds)])
         plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
         with pq.ParquetWriter(self.path, schema, store_schema=False, **plain) as writer:
-            batches = map(self._without_headers, batches)
+            batches, groups = map(self._without_headers, batches), RowGroups(writer.write_table)
             for batch in _without_total(batches, self.table) if options.footer is None else batches:
                 columns = zip(batch.columns, self.declared, kinds, strict=True)
                 typed = [
                     self._typed(text, one, options).cast(type_) if one else text
                     for text, one, type_ in columns
                 ]
-                writer.write_table(pa.Table.from_arrays(typed, schema=schema), ROW_GROUP)
+                groups.add(pa.Table.from_arrays(typed, schema=schema))
                 self.rows += len(batch)
                 self.filled.update(at for at, text in enumerate(batch.columns) if text.null_count < len(text))
+            groups.flush()
 
     def _without_headers(self, batch: pa.Table) -> pa.Table:
         repeats = None

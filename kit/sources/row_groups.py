@@ -1,9 +1,8 @@
-"""Arrow tables of any size and any columns, written as Parquet files that DuckDB takes in quickly."""
+"""Arrow tables of any size and any columns, gathered into row groups that DuckDB takes in quickly."""
 
-from pathlib import Path
+from collections.abc import Callable
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from kit.warehouse.duckdb import ROW_GROUP
 
@@ -11,11 +10,11 @@ MAX_BYTES = 32 * 2**20
 MAX_CELLS = 2**22  # a column that most records lack still takes room in each row
 
 
-class PartWriter:
+class RowGroups:
     """DuckDB stores a whole row group as it comes. A shorter one it first copies together with others."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.files = folder, list[Path]()
+    def __init__(self, write: Callable[[pa.Table], None]) -> None:
+        self._write = write
         self._waiting: list[pa.Table] = []
         self._columns: set[str] = set()
         self._rows = self._bytes = 0
@@ -36,9 +35,5 @@ class PartWriter:
 
     def flush(self) -> None:
         if self._waiting:
-            self.files.append(self.folder / f"{len(self.files)}.parquet")
-            table = pa.concat_tables(self._waiting, promote_options="default")
-            pq.write_table(
-                table, self.files[-1], use_dictionary=False, write_statistics=False, store_schema=False
-            )
+            self._write(pa.concat_tables(self._waiting, promote_options="default"))
         self._waiting, self._columns, self._rows, self._bytes = [], set(), 0, 0
