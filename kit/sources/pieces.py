@@ -151,10 +151,10 @@ def from_python(values: Sequence[Any]) -> Pieces:
         if len(text := pc.split_pattern(texts([joined]), SEPARATOR).values) == len(values):
             return {types.TEXT: text}
     if classes in ({int}, {float}):
-        type_, code = (types.INTEGER, "q") if int in classes else (types.DOUBLE, "d")
+        number, code = (types.INTEGER, "q") if int in classes else (types.DOUBLE, "d")
         with suppress(OverflowError):
             buffers = [None, pa.py_buffer(array(code, values))]
-            return {type_: pa.Array.from_buffers(arrow_type(type_), len(values), buffers)}
+            return {number: pa.Array.from_buffers(arrow_type(number), len(values), buffers)}
     classes.discard(type(None))
     if classes == {str}:
         return {types.TEXT: texts([v if v is None else v.encode(errors="backslashreplace") for v in values])}
