@@ -1,10 +1,9 @@
-"""A batch of BSON as columns of plain values."""
+"""MongoDB's documents as columns of plain values."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from decimal import Decimal
-from itertools import chain
-from struct import unpack_from
+from itertools import chain, islice
 from types import NoneType
 from typing import Any
 from uuid import UUID
@@ -22,34 +21,27 @@ from kit.sources.batch import refuse_wide
 from kit.sources.spool import Spool, Values
 from kit.system.memory import collector_paused
 
-PART_BYTES = 2**18  # its objects fit in the processor's cache, which halves the time
 # Converting while decoding would cost a look-up for every value, so it is done by column afterwards.
-_CODEC: CodecOptions[Any] = CodecOptions(
+CODEC: CodecOptions[Any] = CodecOptions(
     uuid_representation=bson.UuidRepresentation.STANDARD, datetime_conversion=DatetimeConversion.DATETIME_MS
 )
 _STORABLE = range(-62_135_596_800_000, 253_402_300_800_000)  # the milliseconds of the years 1 to 9999
 _ALREADY_PLAIN = {NoneType, bool, int, float, str, bytes}
 
 
-def add_documents(spool: Spool, batch: bytes) -> None:
+def add_reply(spool: Spool, cursor: Any) -> bool:
+    """Spool the documents of a cursor's next reply, if there is one. It holds 16 MB at most."""
     with collector_paused():
-        for part in _parts(batch):
-            spool.add_columns(*_columns(bson.decode_all(part, _CODEC)))
-
-
-def _parts(batch: bytes) -> Iterator[bytes]:
-    start = end = 0
-    while end < len(batch):
-        end += unpack_from("<i", batch, end)[0]  # a document starts with its length
-        if end - start > PART_BYTES or end == len(batch):
-            yield batch[start:end]
-            start = end
-
-
-def _columns(documents: list[dict[str, Any]]) -> tuple[dict[str, Values], int]:
-    fields = dict.fromkeys(chain.from_iterable(documents))
-    refuse_wide(len(fields))
-    return {name: _column([one.get(name) for one in documents]) for name in fields}, len(documents)
+        before = cursor.retrieved
+        documents = list(islice(cursor, 1))
+        if waiting := cursor.retrieved - before - len(documents):
+            documents += cursor.to_list(waiting)
+        fields = dict.fromkeys(chain.from_iterable(documents))
+        refuse_wide(len(fields))
+        count = len(documents)
+        spool.add_columns({name: _column([one.get(name) for one in documents]) for name in fields}, count)
+        del documents  # before the collector is back
+    return bool(count)
 
 
 def _column(values: list[Any]) -> Values:

@@ -1,7 +1,6 @@
 """MongoDB. A collection is a table whose documents each bring their own fields."""
 
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Any
 
@@ -12,12 +11,12 @@ from kit.errors import ConfigError, SourceError, nearest
 from kit.schema import types
 from kit.schema.times import EPOCH
 from kit.sources.database.address import Address
-from kit.sources.database.documents import add_documents
+from kit.sources.database.documents import CODEC, add_reply
 from kit.sources.database.driver import CONNECT_SECONDS, Driver
 from kit.sources.database.follow import Follower
 from kit.sources.spool import Spool
 
-BATCH_DOCUMENTS = 10_000
+BATCH_DOCUMENTS = 2000  # so few stay in the processor's cache, which halves the time to decode and type them
 _SNAPSHOT_WIRE_VERSION = 13  # MongoDB 5.0
 _SNAPSHOT_TOO_OLD = 239
 
@@ -88,15 +87,12 @@ class Mongo(Driver):
             )
         tests = [self.selection.where or {}, _since(follower) if follower and not follower.reads_all else {}]
         projection = {"_id": 0} | dict.fromkeys(fields, 1) if fields else None
-        with self._client.start_session(snapshot=snapshot) as session, ThreadPoolExecutor(1) as fetcher:
-            batches = collection.find_raw_batches(
+        with self._client.start_session(snapshot=snapshot) as session:
+            cursor = collection.with_options(codec_options=CODEC).find(
                 {"$and": tests}, projection, session=session, limit=limit or 0, batch_size=BATCH_DOCUMENTS
             )
             try:
-                coming = fetcher.submit(next, batches, None)
-                while (batch := coming.result()) is not None:
-                    coming = fetcher.submit(next, batches, None)  # the server reads while this one is decoded
-                    add_documents(spool, batch)
+                while add_reply(spool, cursor):
                     yield
             except pymongo.errors.OperationFailure as error:
                 if error.code != _SNAPSHOT_TOO_OLD:

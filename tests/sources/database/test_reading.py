@@ -138,7 +138,7 @@ def test_mongo_reads_from_one_snapshot(local, mongodb, monkeypatch, options, see
     add_columns = Spool.add_columns
 
     def write_between_batches(*arguments):
-        accounts.update_one({"_id": 4}, {"$set": {"round": 1}})  # the second batch is read ahead
+        accounts.update_one({"_id": 4}, {"$set": {"round": 1}})
         return add_columns(*arguments)
 
     monkeypatch.setattr(Spool, "add_columns", write_between_batches)
