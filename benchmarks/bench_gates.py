@@ -33,4 +33,7 @@ def run(work, scale):
     ours, peer, theirs = _against_pandas(work / "large", "stored", rows, 1)
     yield Result(f"20 expectations, {rows:,} rows", ours, peer, theirs, 10, theirs.megabytes / 4)
 
-    yield Result("20 expectations, 1,000 rows, warm", *_against_pandas(work / "small", "warm", 1000, 10), 5)
+    rows = int(1000 * max(scale, 1))
+    yield Result(
+        f"20 expectations, {rows:,} rows, warm", *_against_pandas(work / "small", "warm", rows, 10), 5
+    )

@@ -1,4 +1,4 @@
-"""A thousand changed rows in a large table: its gate against a full scan, and three layers against a small one."""
+"""A few changed rows in a large table: its gate against a full scan, and three layers against a small one."""
 
 import shutil
 import sys
@@ -16,19 +16,21 @@ COPY (SELECT i AS id, (hash(i) % ({rows} // 10))::BIGINT AS customer, (i + {shif
 
 
 def run(work, scale):
-    few, many = int(500_000 * scale), int(50_000_000 * scale)
+    # Above the usual size the change grows instead: a first load of 500 million rows spills tens of gigabytes.
+    few, many = (int(rows * min(scale, 1)) for rows in (500_000, 50_000_000))
+    count = int(1000 * max(scale, 1))
     folder = store(work / "merged", "store keyed", many)
-    changed, found = gate("gates_kit.py", folder, "merge", many)
+    changed, found = gate("gates_kit.py", folder, "merge", many, count)
     full, expected = gate("gates_kit.py", folder, "stored", many)
     assert [each[:3] for each in found] == [each[:3] for each in expected], (found, expected)
     shutil.rmtree(folder)
-    yield Result(f"Gate 1,000 rows merged into {many:,}", changed, "a full scan", full, 10)
+    yield Result(f"Gate {count:,} rows merged into {many:,}", changed, "a full scan", full, 10)
 
     projects = {rows: new_project(work / f"layers-{rows}") for rows in (many, few)}
     for rows, project in projects.items():
         through_layers(project, rows, shift=0, ids=f"FROM range({rows})")
-    large, small = (change(project, rows) for rows, project in projects.items())
-    label = f"1,000 changed rows through three layers, {many:,} stored"
+    large, small = (change(project, rows, count) for rows, project in projects.items())
+    label = f"{count:,} changed rows through three layers, {many:,} stored"
     yield Result(label, large, f"kit, {few:,} stored", small, speedup=1 / 3)
 
 
@@ -38,13 +40,15 @@ def through_layers(project, rows, **part):
     return measure(sys.executable, PROGRAMS / "layers_kit.py", file, cwd=project)
 
 
-def change(project, rows):
-    scattered = f"SELECT i * ({rows} // 1000) + (hash(i) % ({rows} // 1000))::BIGINT FROM range(1000) AS r(i)"
+def change(project, rows, count):
+    scattered = (
+        f"SELECT i * {rows // count} + (hash(i) % {rows // count})::BIGINT FROM range({count}) AS r(i)"
+    )
     measured = through_layers(project, rows, shift=1, ids=scattered)
     digest = "SELECT count(*), sum(hash(customer, total::BIGINT)) FROM"
     rebuilt = (
         "(SELECT customer, sum(quantity * cents) AS total FROM raw.orders WHERE quantity > 0 GROUP BY 1)"
     )
     assert query(project, f"{digest} analytics.customers") == query(project, f"{digest} {rebuilt}")
-    assert query(project, "SELECT count(*) FROM _kit.undo__raw__orders") == [(1000,)]
+    assert query(project, "SELECT count(*) FROM _kit.undo__raw__orders") == [(count,)]
     return measured

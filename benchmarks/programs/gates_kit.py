@@ -43,7 +43,8 @@ elif action == "warm":
     stage = drafted(MIXED, orders(0, rows))
     report(lambda: stage.check().results[TABLE], repeats=10)
 elif action == "merge":  # half are updates
-    changed = f"SELECT * REPLACE (10 - quantity AS quantity) FROM ({orders(rows - 500, 1000)})"
+    count = int(sys.argv[3])
+    changed = f"SELECT * REPLACE (10 - quantity AS quantity) FROM ({orders(rows - count // 2, count)})"
     stage = drafted(ROW_LEVEL, changed, key="id", mode="merge")
     report(lambda: stage.check().results[TABLE])
     stage.publish()
