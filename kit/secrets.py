@@ -13,11 +13,6 @@ MASK = "***"
 # A shorter value turns up inside ordinary words and numbers, so it is scrubbed only where it stands alone.
 SHORT = 6
 
-CREDENTIAL_NAME = re.compile(
-    r"(?i)(pass(word|wd|phrase)|(^|[_-])(pass|pin|sig|jwt)|pwd|secret|token|credentials?|authorization|cookie"
-    r"|signature|-auth(entication)?|account_json|(api|access|private|secret|account|subscription|auth|app"
-    r"|application|consumer|license|functions|master|signing)[_-]?key)([_ -]?(key|value|hash|json|\d+))?$"
-)
 _values: set[str] = set()
 _by_mask: dict[str, str] = {}
 listeners: list[Callable[[str], None]] = []  # told of each new value, so that a runner can scrub it too

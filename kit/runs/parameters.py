@@ -16,8 +16,8 @@ from typing import Any
 
 import msgspec
 
+from kit.credentials import register_credentials
 from kit.errors import ConfigError
-from kit.runs.redaction import note_secret
 from kit.schema import times
 from kit.secrets import MASK, Secret, scrub
 
@@ -51,10 +51,9 @@ class Parameter:
             if self.type in (Any, str, Secret, str | None):
                 return value
             value = value.reveal()
-        if isinstance(value, str):
-            note_secret(self.name, value)
+        register_credentials({self.name: value})
         try:
-            return _convert(value, self.type)
+            converted = _convert(value, self.type)
         except (ValueError, TypeError, LookupError, ArithmeticError, ConfigError):
             wanted = self.type.__name__ if isinstance(self.type, type) else str(self.type)
             raise ConfigError(
@@ -62,6 +61,8 @@ class Parameter:
                 "No stage has run.",
                 "Correct the value. Write a date as 2024-03-20, and a list or a dict as JSON.",
             ) from None
+        register_credentials({self.name: converted})  # JSON text has become a dict
+        return converted
 
 
 def declared(cell_source: str) -> dict[str, Parameter]:

@@ -6,9 +6,9 @@ from itertools import groupby
 from typing import Any
 
 from kit.config import Project, Target
-from kit.secrets import CREDENTIAL_NAME, register, scrub
+from kit.credentials import register_credentials
+from kit.secrets import register, scrub
 
-_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 _SETTING_NAME = re.compile(
     r"^KIT_|(^|_)(env|mode|level|region|host|port|user|username|account|role|database|db|schema|warehouse"
     r"|bucket|dir|path|file|tz|timezone|date|start|end|name|base_url)$",
@@ -17,21 +17,13 @@ _SETTING_NAME = re.compile(
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
-def note_secret(name: str, value: str) -> None:
-    """Register a value whose name says that it is secret, and the password in a URL."""
-    if CREDENTIAL_NAME.search(name):
-        register(value)
-    for password in _URL_PASSWORD.findall(value):
-        register(password)
-
-
 def note_surroundings(project: Project, target: Target) -> None:
     """Register what a cell could print without ever asking `kit.secret` for it."""
     for name, value in os.environ.items():
         if len(value) >= 8 and name not in ("PWD", "OLDPWD"):
-            note_secret(name, value)
+            register_credentials({name: value})
     for name, value in project.env_files(target).items():
-        note_secret(name, value)
+        register_credentials({name: value})
         # Masking a harmless setting such as DEBUG=true or REGION=eu-west-1 would garble every log.
         is_setting = _SETTING_NAME.search(name) and re.fullmatch(r"[\w./:-]+", value)
         if len(value) >= 6 and not is_setting and not re.fullmatch(r"[\d.:-]{,10}", value):

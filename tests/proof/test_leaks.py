@@ -17,6 +17,7 @@ NAMES = [
     *("Ocp-Apim-Subscription-Key", "Proxy-Authorization", "PRIVATE-TOKEN", "DD-APPLICATION-KEY", "Cookie"),
     *("x-functions-key", "X-Goog-Api-Key", "subscription-key", "client_secret", "clientSecret"),
     *("sig", "key", "apikey", "jwt", "consumer_key", "app_key"),
+    *("X-Secret-Id", "X-Api-Key-Id", "secret_access", "password_confirm", "api_token_prod"),
 ]
 
 
@@ -71,13 +72,32 @@ def test_a_notebook_is_shown_no_secret(local, server, places, capsys, caplog):
 @pytest.mark.parametrize("where", ["headers", "params"])
 @pytest.mark.parametrize("whose", ["api", "stream"])
 def test_plain_text_under_a_credentials_name_is_scrubbed(local, server, places, where, whose):
-    for name in [*NAMES, "sort_key", "author"]:
+    for name in [*NAMES, "sort_key", "author", "X-Api-Version"]:
         kind = f"{name} {where} {whose}"
         given = {"api": {}, "stream": {}} | {whose: {where: {name: secret(kind)}}}
         server.routes["/t"] = Reply({"message": f"{secret(kind)} is refused"}, 401)
         with pytest.raises(kit.SourceError, match="is refused") as refusal:
             kit.api(server.url, **given["api"]).stream("t", **given["stream"]).preview()
-        assert leaks_in(str(refusal.value), [kind]) == ([] if name in NAMES else [kind])
+        shown = name == "X-Api-Version" or (name not in NAMES and (whose, where) == ("stream", "params"))
+        assert leaks_in(str(refusal.value), [kind]) == ([kind] if shown else [])
+
+
+def test_a_parameter_that_holds_a_credential_is_in_no_record(local):
+    given = {
+        "api_token_prod": core("named"),
+        "url": f"postgresql://u:a/{core('url')}@h/db",
+        "odbc": f"Server=h;Uid=u;Pwd={{a;{core('odbc')}}}",
+        "libpq": f"host=h password={core('libpq')}",
+        "link": f"https://h/export?sig={core('link')}&a=1",
+    }
+    names = ", ".join(given)
+    local.notebook("raw/t", f"print({names}); raise ValueError({names})", parameters=f"{names} = {('',) * 5}")
+
+    code, said = local.cli("run", *(f"-p{name}={value}" for name, value in given.items()))
+
+    kept = b"".join(file.read_bytes() for file in (local.root / ".kit").rglob("*") if file.is_file())
+    assert code == 1 and "ValueError" in said
+    assert leaks_in(said.encode() + kept, ["named", "url", "odbc", "libpq", "link"]) == []
 
 
 @pytest.mark.slow  # a new process imports Great Expectations

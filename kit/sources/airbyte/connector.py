@@ -12,10 +12,10 @@ import msgspec
 import yaml
 
 from kit.config import Project, Target
+from kit.credentials import leaves, register_credentials
 from kit.errors import ConfigError, SourceError
 from kit.secrets import scrub
 from kit.sources.airbyte.protocol import Message, messages
-from kit.sources.credentials import leaves, register_credentials
 from kit.sources.tokens import TokenStore
 
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
 
+from kit.credentials import register_credentials
 from kit.errors import ConfigError
 from kit.secrets import Secret, register, reveal
-from kit.sources.credentials import register_credentials
 
 # People write passwords unencoded, so one runs to the last @ before the query.
 _URL = re.compile(
@@ -15,7 +15,6 @@ _URL = re.compile(
     r"(?P<place>[^?]*)(?:\?(?P<query>.*))?",
     re.DOTALL,
 )
-_ODBC_PASSWORD = re.compile(r"(?i)\b(?:pwd|password)=(?:\{(.*?)\}(?=;|$)|([^;]*))")
 
 
 @dataclass(frozen=True)
@@ -43,8 +42,7 @@ class Address:
         place, query = reveal(found["place"]), reveal(found["query"] or "")
         settings, options = dict(parse_qsl(query)), reveal(options)
         register_credentials([settings, options])
-        for braced, bare in _ODBC_PASSWORD.findall(odbc := settings.get("odbc_connect", "")):
-            register(braced or bare)
+        odbc = settings.get("odbc_connect", "")
         named = "".join(re.findall(r"(?i)\b(?:server|database|dsn)=[^;]*;?", odbc))
         rest = (f"{sign_in}@" if sign_in else "") + place + (f"?{query}" if query else "")
         return Address(

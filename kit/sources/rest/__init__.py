@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
+from kit.credentials import register_sent
 from kit.errors import ConfigError
 from kit.schema.times import duration
 from kit.secrets import reveal, scrub
 from kit.sources.calls import checked, with_options
 from kit.sources.rest.auth import Auth, basic
-from kit.sources.rest.client import Client, query_of, register_credentials
+from kit.sources.rest.client import Client, query_of
 from kit.sources.rest.job import Job
 from kit.sources.rest.messages import text
 from kit.sources.rest.pace import Pace
@@ -90,7 +91,7 @@ def api(
         "headers": reveal(dict(headers or {})),
         "params": query_of(url.query) | reveal(dict(params or {})),
     }
-    register_credentials(shared)
+    register_sent(shared, unless_harmless=True)
     base = url._replace(netloc=url.netloc.rpartition("@")[2], query="", fragment="").geturl()
     if url.scheme not in ("http", "https") or not url.hostname:
         raise ConfigError(f"{base!r} is not an API's address.", next_step="Start it with https://.")

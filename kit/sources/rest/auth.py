@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kit.config import current
+from kit.credentials import register_sent
 from kit.errors import ConfigError, KitError, SourceError
 from kit.schema.times import duration
 from kit.secrets import register, reveal
@@ -218,10 +219,9 @@ def session(
 ) -> Auth:
     """Log in, then send the value at `token`: as a bearer, in `header` or in `param`. With no `token`,
     send back the login's cookies."""
-    from kit.sources.rest.client import register_credentials
-
     sent, named = reveal(form or body), reveal(headers or {})
-    register_credentials([sent, named])
+    register_sent(sent)
+    register_sent(named, unless_harmless=True)
     seconds = duration(lifetime).total_seconds() if lifetime else math.inf
 
     def obtain(session: "Session") -> Signature:
@@ -232,7 +232,7 @@ def session(
                 raise SourceError(
                     f"{page!r} with no cookie.", next_step="Give `token`, the path to the token."
                 )
-            register_credentials({f"cookie {at}": one.partition("=")[2] for at, one in enumerate(cookies)})
+            register_sent({f"cookie {at}": one.partition("=")[2] for at, one in enumerate(cookies)})
             return Signature({"Cookie": "; ".join(cookies)}, lifetime=seconds)
         value = (prefix if prefix or header or param else "Bearer ") + _token(page, token)
         return Signature(

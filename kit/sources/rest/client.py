@@ -14,9 +14,8 @@ import urllib3
 
 from kit.config import Project, Target
 from kit.errors import ConfigError, SourceError
-from kit.secrets import CREDENTIAL_NAME, SHORT, register, scrub
+from kit.secrets import scrub
 from kit.sources.calls import call
-from kit.sources.credentials import leaves
 from kit.sources.rest.auth import Auth, Signature
 from kit.sources.rest.messages import Page, Request, same_site
 from kit.sources.rest.pace import Pace, StoppedError, allowance
@@ -26,15 +25,6 @@ MAX_REDIRECTS = 10
 FIRST_BACKOFF, MAX_BACKOFF = 0.5, 30.0
 
 Judge = Callable[[Page], str | None]  # "retry", "ignore", "fail", or None for the usual rules
-
-
-def register_credentials(settings: Any) -> None:
-    """Treat as secrets the values whose names say that they are, though they came as plain text."""
-    for place, value in leaves(settings):
-        is_plain = isinstance(value, str) and len(value) >= SHORT and "{" not in value
-        if is_plain and place and (CREDENTIAL_NAME.search(name := str(place[-1])) or name.lower() == "key"):
-            register(value)
-            register(re.sub(rf"^[A-Za-z-]+ (?=\S{{{SHORT}}})", "", value))  # without a scheme, such as Bearer
 
 
 @dataclass(repr=False)

@@ -7,12 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from kit.credentials import register_sent
 from kit.errors import ConfigError, SourceError
 from kit.secrets import reveal, scrub
 from kit.sources.calls import call
 from kit.sources.paths import Raw
 from kit.sources.pieces import to_json
-from kit.sources.rest.client import Client, Session, StatusError, backoff, lasting, register_credentials
+from kit.sources.rest.client import Client, Session, StatusError, backoff, lasting
 from kit.sources.rest.messages import Page
 from kit.sources.rest.workers import concurrently
 
@@ -54,7 +55,8 @@ class Sink:
             raise ConfigError("A sink's `row`, `body` and `rejected` are functions.")
         settings = reveal({"params": dict(self.params or {}), "headers": dict(self.headers or {})})
         self.request = self.client.request(self.method, reveal(self.path), **settings)
-        register_credentials([self.request.params, self.request.headers])
+        register_sent(self.request.params)
+        register_sent(self.request.headers, unless_harmless=True)
         self.name = self.name or scrub(f"{self.request.method} {lasting(self.request.address())}")
 
     def prepare(self, ids: Sequence[str], rows: Sequence[dict[str, Any]]) -> list[Outgoing]:

@@ -10,6 +10,7 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin, urlsplit
 
+from kit.credentials import register_sent
 from kit.display.blocks import Block, Grid, Shown
 from kit.errors import ConfigError
 from kit.schema.times import EPOCH
@@ -20,7 +21,7 @@ from kit.sources.cursor import Cursor
 from kit.sources.definition import describe
 from kit.sources.naming import label, labels
 from kit.sources.rest import template
-from kit.sources.rest.client import Client, Judge, lasting, query_of, register_credentials
+from kit.sources.rest.client import Client, Judge, lasting, query_of
 from kit.sources.rest.formats import FORMATS
 from kit.sources.rest.job import Job
 from kit.sources.rest.messages import Request, same_site, segment
@@ -69,7 +70,8 @@ class Stream(Shown, Source):
         self.params = query_of(query) | reveal(dict(self.params or {}))
         self.headers, self.add = reveal(dict(self.headers or {})), dict(self.add or {})
         self.body = reveal(self.body if self.form is None else dict(self.form))
-        register_credentials(self.sent)
+        register_sent(self.sent)
+        register_sent(self.headers, unless_harmless=True)
         in_body = "body" in (getattr(self.paging, "into", None), getattr(self.cursor, "into", None))
         self.method = (self.method or ("POST" if in_body or self.body is not None else "GET")).upper()
         self.ignore = [self.ignore] if isinstance(self.ignore, int) else list(self.ignore or ())
