@@ -3,30 +3,30 @@
 from importlib import import_module
 from typing import Any
 
-from kit.system.memory import collector_paused
+from kit.project.system import collector_paused
 
 # Names load on first use, so that `import kit` and `kit --help` pay for no engine.
 _HOMES = {
     "stage": "kit.stages:stage",
     "connect": "kit.stages.connection:connect",
-    "pick": "kit.warehouse.pick:pick",
-    "valid_at": "kit.drafts.periods:valid_at",
-    "join_valid": "kit.drafts.periods:join_valid",
-    "secret": "kit.config:secret",
+    "pick": "kit.query.pick:pick",
+    "valid_at": "kit.query.periods:valid_at",
+    "join_valid": "kit.query.periods:join_valid",
+    "secret": "kit.project.config:secret",
     "run": "kit.runs.runner:run",
     "api": "kit.sources.rest:api",
     "auth": "kit.sources.rest.auth",
     "paging": "kit.sources.rest.paging",
-    "cursor": "kit.sources.cursor:cursor",
+    "cursor": "kit.sources.cursor.options:cursor",
     "database": "kit.sources.database:database",
     "files": "kit.sources.files:files",
     "airbyte": "kit.sources.airbyte:airbyte",
-    "KitError": "kit.errors:KitError",
-    "ConfigError": "kit.errors:ConfigError",
-    "SourceError": "kit.errors:SourceError",
-    "WarehouseError": "kit.errors:WarehouseError",
-    "GateError": "kit.errors:GateError",
-    "ConflictError": "kit.errors:ConflictError",
+    "KitError": "kit.project.errors:KitError",
+    "ConfigError": "kit.project.errors:ConfigError",
+    "SourceError": "kit.project.errors:SourceError",
+    "WarehouseError": "kit.project.errors:WarehouseError",
+    "GateError": "kit.project.errors:GateError",
+    "ConflictError": "kit.project.errors:ConflictError",
 }
 __all__ = list(_HOMES)
 

@@ -39,7 +39,7 @@ def local(tmp_path, monkeypatch):
     """An empty project on DuckDB, for tests that do not touch storage."""
     for name in ("KIT_TARGET", "KIT_RUN", "KIT_CONFIRM"):
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.setattr("kit.secrets._values", set())
+    monkeypatch.setattr("kit.project.secrets._values", set())
     project = Project(tmp_path / "project")
     monkeypatch.chdir(project.root)
     return project

@@ -11,8 +11,8 @@ import typer
 
 import kit
 from kit.cli.app import app
-from kit.config import Project
 from kit.demo.api import serve
+from kit.project.config import Project
 from kit.stages import Stage
 
 ROOT = Path(__file__).parent.parent

@@ -6,12 +6,8 @@ from dataclasses import dataclass, field
 
 from kit.admin.rollback import restore
 from kit.display.blocks import Block, Grid, Shown
-from kit.errors import ConfigError, ConflictError, KitError
-from kit.publish.pending import update
-from kit.schema.names import table_name
-from kit.stages.connection import Connection
-from kit.warehouse import past
-from kit.warehouse.catalog import (
+from kit.engines import past
+from kit.engines.catalog import (
     COMMITS,
     HEAD,
     VERSIONS,
@@ -21,7 +17,11 @@ from kit.warehouse.catalog import (
     save_entries,
     side_table,
 )
-from kit.warehouse.frames import transfer
+from kit.project.errors import ConfigError, ConflictError, KitError
+from kit.sources.frames import transfer
+from kit.stages.connection import Connection
+from kit.store.pending import update
+from kit.values.names import table_name
 
 
 @dataclass(repr=False)

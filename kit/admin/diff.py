@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from kit.config import Target
 from kit.display.blocks import Block, Grid, Shown
-from kit.drafts.delta import unkeyed_delta
-from kit.drafts.keys import equal
-from kit.errors import WarehouseError
-from kit.schema import types
-from kit.schema.names import table_name
+from kit.engines import open_warehouse
+from kit.engines.base import Shape, Warehouse, physical
+from kit.engines.catalog import Catalog, own_columns
+from kit.project.config import Target
+from kit.project.errors import WarehouseError
+from kit.sources.frames import transfer
 from kit.stages.connection import Connection
-from kit.warehouse import open_warehouse
-from kit.warehouse.base import Shape, Warehouse, physical
-from kit.warehouse.catalog import Catalog, own_columns
-from kit.warehouse.frames import transfer
+from kit.store.delta import unkeyed_delta
+from kit.store.keys import equal
+from kit.values import types
+from kit.values.names import table_name
 
 EXAMPLES = 10
 VERSION = "_kit_version"  # a version's place among its key's, where the clock stamped the periods

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from kit.display.blocks import Block, Grid, Shown
-from kit.drafts.draft import Draft
-from kit.errors import ConfigError, ConflictError
-from kit.publish.commit import Commit
-from kit.publish.pending import plain_write, update
-from kit.warehouse import past
-from kit.warehouse.catalog import Catalog, Entry
-from kit.warehouse.slices import Whole
+from kit.engines import past
+from kit.engines.catalog import Catalog, Entry
+from kit.engines.slices import Whole
+from kit.project.errors import ConfigError, ConflictError
+from kit.store.commit import Commit
+from kit.store.draft import Draft
+from kit.store.pending import plain_write, update
 
 Earlier = tuple[Entry | None, int]  # a version, if there was one, and a commit at which it held
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from kit import gates
 from kit.display.blocks import Block, Grid, Shown
-from kit.errors import ConfigError
-from kit.publish import quarantine
-from kit.publish.commit import UNCHANGED, Commit
-from kit.publish.pending import GateInputs, Pending, update
-from kit.publish.receipt import Receipt
-from kit.schema.names import REASON, stage_layer, table_name
+from kit.engines.catalog import VERSIONS, Catalog, companions, own_columns, side_table, take_lock
+from kit.project.errors import ConfigError
 from kit.stages.connection import Connection
-from kit.warehouse.catalog import VERSIONS, Catalog, companions, own_columns, side_table, take_lock
+from kit.store import quarantine
+from kit.store.commit import UNCHANGED, Commit
+from kit.store.pending import GateInputs, Pending, update
+from kit.store.receipt import Receipt
+from kit.values.names import REASON, stage_layer, table_name
 
 SHOWN_ROWS = 20
 
@@ -46,7 +46,7 @@ def drop(connection: Connection, name: str) -> None:
             warehouse.drop(copy, view and copy == table)
     shutil.rmtree(project.private("spool", target.name) / table, ignore_errors=True)
     if target.landing:
-        from kit.sources import landing
+        from kit.store import landing
 
         landing.forget(project, target, table)
 

@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 
 from kit.cli.app import app
-from kit.errors import KitError
+from kit.project.errors import KitError
 
 for _module in pkgutil.iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")

@@ -16,10 +16,10 @@ def check(
 ) -> None:
     """Validate the suites, and gate the tables that are stored."""
     import kit
-    from kit.config import load_project
     from kit.gates import Report, refuse_stray_suites
     from kit.gates.data_docs import build_data_docs
     from kit.gates.stored import judge_stored, valid_suites
+    from kit.project.config import load_project
     from kit.runs.redaction import note_surroundings
 
     project = load_project()

@@ -46,7 +46,7 @@ def report(
     target: TargetOption = None,
 ) -> None:
     """Write one HTML page about a run and those before it."""
-    from kit.config import load_project
+    from kit.project.config import load_project
     from kit.runs.report import write_report
 
     print(f"Wrote {write_report(load_project(), run, target, output)}")

@@ -13,8 +13,8 @@ def provision(
     apply: Annotated[bool, typer.Option("--apply", help="Run the script instead of printing it.")] = False,
 ) -> None:
     """Print the script that sets up a Snowflake target: schemas, warehouses, roles and users."""
-    from kit.config import load_project
-    from kit.warehouse.provision import Provisioning
+    from kit.engines.snowflake.provision import Provisioning
+    from kit.project.config import load_project
 
     project = load_project()
     provisioning = Provisioning(project, project.target(target))

@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from kit.cli.app import TargetOption, YesOption, app, confirm
-from kit.errors import ConfigError
+from kit.project.errors import ConfigError
 
 ParamOption = Annotated[
     list[str] | None,
@@ -85,7 +85,7 @@ def runs(
     """List the runs, newest first, or show one."""
     import msgspec
 
-    from kit.config import load_project
+    from kit.project.config import load_project
     from kit.runs import records, summary
 
     project = load_project()
@@ -136,7 +136,7 @@ def schedule(
     if_due: Annotated[bool, Option("--if-due", help="Run once those that are due this minute.")] = False,
 ) -> None:
     """Run the schedules in kit.toml until stopped, or export them."""
-    from kit.config import load_project
+    from kit.project.config import load_project
     from kit.runs import exports, schedules
 
     project = load_project()

@@ -69,7 +69,7 @@ def rollback(
 ) -> None:
     """Restore the rows and cursors from before a run."""
     from kit.admin.rollback import plan_rollback
-    from kit.config import load_project
+    from kit.project.config import load_project
     from kit.runs.recording import command_run
     from kit.runs.records import find_run
 

@@ -7,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from kit.config import ProjectSettings
-from kit.errors import ConfigError
+from kit.project.config import ProjectSettings
+from kit.project.errors import ConfigError
 
 _PACKAGED = Path(__file__).parent / "project"
 EXAMPLE = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[2]  # a wheel, or a checkout

@@ -5,16 +5,16 @@ from contextlib import closing
 from datetime import date, timedelta
 from pathlib import Path
 
-from kit.config import Project, Target, find_root, load_project
 from kit.demo.api import serve
 from kit.demo.scaffold import init
 from kit.demo.season import FIRST_DAY, LAST_DAY
 from kit.display.blocks import Block, Grid, as_text
-from kit.errors import ConfigError
+from kit.engines import open_warehouse
+from kit.project.config import Project, Target, find_root, load_project
+from kit.project.errors import ConfigError
 from kit.runs.records import RunError
 from kit.runs.runner import run
 from kit.runs.summary import say
-from kit.warehouse import open_warehouse
 
 LAST_STAGE = "analytics/league"
 OWN_FOLDER = "nhl-demo"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from kit.secrets import scrub
+from kit.project.secrets import scrub
 
 CELL_WIDTH = 90
 

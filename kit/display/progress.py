@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kit.context import VARIABLE
 from kit.display.blocks import as_text
+from kit.project.context import VARIABLE
 
 QUIET_SECONDS = 0.5  # quick work shows nothing
 REDRAW_SECONDS = 0.2

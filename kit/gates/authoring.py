@@ -4,17 +4,17 @@ import json
 from pathlib import Path
 from typing import Any
 
-from kit.config import Project
-from kit.errors import ConfigError
-from kit.gates import engines
+from kit.engines import measures as engines
+from kit.engines.catalog import Catalog
 from kit.gates.scope import Scope
 from kit.gates.subject import Subject
 from kit.gates.suite import parse_suite, suite_file
 from kit.gates.values import plain
-from kit.schema import types
-from kit.schema.names import table_name
-from kit.system.disk import replace_file
-from kit.warehouse.catalog import Catalog
+from kit.project.config import Project
+from kit.project.errors import ConfigError
+from kit.project.system import replace_file
+from kit.values import types
+from kit.values.names import table_name
 
 ENOUGH_ROWS = 30  # with fewer, a column without nulls or negatives may be chance
 TYPE_LISTS = {types.BOOLEAN: ["BOOLEAN"], types.JSON: ["JSON"], types.TEXT: ["VARCHAR"]}

@@ -9,11 +9,11 @@ from typing import Any
 
 import msgspec
 
-from kit.gates import engines
+from kit.engines import measures as engines
 from kit.gates.kinds import Ask, Bound, Check, Finding, Share, UnfitError, kind
 from kit.gates.scope import Scope
 from kit.gates.values import TEXTS, TIMES, coerce, instant, refuse_number_bounds
-from kit.schema import types
+from kit.values import types
 
 MAX_TIES = 1000  # most common values listed in a result
 Measure = Generator[Ask, Sequence[Any], tuple[Any, str]]  # gives a value and its type

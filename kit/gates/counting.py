@@ -6,11 +6,11 @@ from collections.abc import Generator, Sequence
 from typing import Any
 
 from kit.display.blocks import Grid
-from kit.gates import engines
+from kit.engines import measures as engines
 from kit.gates.kinds import Ask, Check, Finding, Rule
 from kit.gates.scope import Scope, relation
 from kit.gates.values import plain
-from kit.schema import types
+from kit.values import types
 
 SMALL_TABLE = 100_000  # up to here every row is judged, since that costs next to nothing
 

@@ -10,10 +10,10 @@ from uuid import uuid4
 
 import msgspec
 
-from kit.config import Project
-from kit.context import Outcome
 from kit.gates.library import imported, own_context
-from kit.secrets import MASK, map_inside, scrub
+from kit.project.config import Project
+from kit.project.context import Outcome
+from kit.project.secrets import MASK, map_inside, scrub
 
 MAX_RESULTS = 10  # for each table, newest first; a page takes a moment to render
 # What could open a tag, an entity, a Markdown link or one of the renderer's blocks, or end an attribute.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from kit.errors import WarehouseError
+from kit.engines.base import Warehouse
 from kit.gates.builtin import built_in_checks
 from kit.gates.counting import count_rule, failing_rows
 from kit.gates.kinds import UNFIT, Ask, Check, Finding, Rule, explained
@@ -14,7 +14,7 @@ from kit.gates.subject import Subject
 from kit.gates.suite import QUERY, Suite
 from kit.gates.values import plain
 from kit.gates.verdict import Judged, Verdict
-from kit.warehouse.base import Warehouse
+from kit.project.errors import WarehouseError
 
 
 def judge(warehouse: Warehouse, subject: Subject, suite: Suite | None) -> Verdict:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 
 from kit.display.blocks import Grid
-from kit.errors import KitError, nearest
+from kit.project.errors import KitError, nearest
 
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Names = Annotated[list[str], msgspec.Meta(min_length=1)]

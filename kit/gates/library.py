@@ -17,7 +17,7 @@ from kit.gates.kinds import KINDS, Finding, Rule, UnfitError
 from kit.gates.row_kinds import one_of_rows
 from kit.gates.scope import Column, Scope
 from kit.gates.values import plain
-from kit.schema import types
+from kit.values import types
 
 MAX_ROWS = 1_000_000
 COLUMNS = ("column", "column_A", "column_B")

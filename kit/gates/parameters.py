@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from kit.errors import nearest
 from kit.gates.kinds import UnfitError, is_parameter
+from kit.project.errors import nearest
 
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from kit.engines.base import Warehouse
 from kit.gates import library
 from kit.gates.conditions import parse_condition
 from kit.gates.kinds import KINDS, Check, Finding, NeedsLibraryError, Rule
@@ -10,8 +11,7 @@ from kit.gates.parameters import fill
 from kit.gates.scope import Scope
 from kit.gates.subject import Subject
 from kit.gates.suite import Expectation, Suite, own_arguments
-from kit.schema.names import names
-from kit.warehouse.base import Warehouse
+from kit.values.names import names
 
 MAX_SAMPLES = 200
 

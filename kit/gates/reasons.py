@@ -1,14 +1,14 @@
 """Which incoming rows go to quarantine, and why."""
 
-from kit.errors import GateError
+from kit.engines.base import Warehouse
 from kit.gates.kinds import UNFIT, UnfitError, explained
 from kit.gates.prepare import Prepared, prepare
 from kit.gates.scope import all_of, relation
 from kit.gates.subject import Subject
 from kit.gates.suite import QUERY, Suite
 from kit.gates.table_kinds import users_query
-from kit.schema.names import REASON
-from kit.warehouse.base import Warehouse
+from kit.project.errors import GateError
+from kit.values.names import REASON
 
 
 def with_reasons(warehouse: Warehouse, subject: Subject, suite: Suite) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from kit.display.blocks import Block, Grid, Shown, as_text
-from kit.errors import ConfigError, GateError, nearest
 from kit.gates.values import plain
 from kit.gates.verdict import Judged, Verdict
+from kit.project.errors import ConfigError, GateError, nearest
 
 if TYPE_CHECKING:
     import ibis

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import Any, Literal
 
-from kit.gates import engines
+from kit.engines import measures as engines
 from kit.gates.kinds import Bound, Names, NeedsLibraryError, Rule, UnfitError, kind, row_kind
 from kit.gates.patterns import portable
 from kit.gates.scope import Column, Scope, all_of, any_of, compared
 from kit.gates.values import coerce, refuse_number_bounds
-from kit.schema import types
+from kit.values import types
 
 MatchOn = Literal["any", "all"]
 IgnorePair = Literal["both_values_are_missing", "either_value_is_missing", "neither"]

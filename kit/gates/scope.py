@@ -7,14 +7,15 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from kit.errors import nearest
-from kit.gates import conditions, engines
+from kit.engines import measures as engines
+from kit.engines.base import Warehouse
+from kit.engines.dialect import Dialect
+from kit.gates import conditions
 from kit.gates.kinds import Ask, NeedsLibraryError, UnfitError
 from kit.gates.subject import Subject
 from kit.gates.values import TEXTS, coerce
-from kit.schema import types
-from kit.warehouse.base import Warehouse
-from kit.warehouse.dialect import Dialect
+from kit.project.errors import nearest
+from kit.values import types
 
 
 def all_of(tests: Iterable[str]) -> str:

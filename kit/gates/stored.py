@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Sequence
 
-from kit.config import Project
-from kit.errors import ConfigError, GateError, WarehouseError, nearest
+from kit.engines.catalog import Catalog
 from kit.gates.judging import judge
 from kit.gates.strays import refuse_stray_suites, refuse_suite_for_view, suite_files
 from kit.gates.subject import Subject
 from kit.gates.suite import Suite, load_suite
 from kit.gates.verdict import Verdict
-from kit.schema.names import table_name
-from kit.warehouse.catalog import Catalog
+from kit.project.config import Project
+from kit.project.errors import ConfigError, GateError, WarehouseError, nearest
+from kit.values.names import table_name
 
 
 def valid_suites(project: Project) -> dict[str, Suite | None]:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from pathlib import Path
 
-from kit.config import Project
-from kit.errors import ConfigError, GateError
 from kit.gates.suite import FOLDER, suite_file
+from kit.project.config import Project
+from kit.project.errors import ConfigError, GateError
 
 
 def suite_files(project: Project) -> dict[str, str | None]:

@@ -8,12 +8,12 @@ from typing import Any, Literal
 
 import msgspec
 
-from kit.config import Project
-from kit.errors import GateError, nearest
 from kit.gates import column_kinds, library, row_kinds, table_kinds  # noqa: F401  (they fill KINDS)
 from kit.gates.conditions import parse_condition
 from kit.gates.kinds import KINDS, NeedsLibraryError, UnfitError, is_parameter
 from kit.gates.patterns import portable
+from kit.project.config import Project
+from kit.project.errors import GateError, nearest
 
 FOLDER = "expectations"
 QUERY = "unexpected_rows_expectation"

@@ -9,8 +9,8 @@ from kit.display.blocks import Grid
 from kit.gates.column_kinds import within
 from kit.gates.kinds import Ask, Bound, Check, Finding, Names, Share, UnfitError, kind
 from kit.gates.scope import Scope
-from kit.schema import types
-from kit.schema.names import PREFIX, table_name
+from kit.values import types
+from kit.values.names import PREFIX, table_name
 
 BATCH = f"{PREFIX}batch"
 

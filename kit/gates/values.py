@@ -7,8 +7,8 @@ from decimal import Decimal
 from typing import Any
 
 from kit.gates.kinds import UnfitError
-from kit.schema import types
-from kit.schema.times import in_utc
+from kit.values import types
+from kit.values.times import in_utc
 
 TIMES = (types.DATE, types.TIMESTAMP, types.INSTANT)
 TEXTS = (types.TEXT, types.JSON)

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
-from kit.context import Notice
 from kit.gates.kinds import Finding
 from kit.gates.suite import Expectation, Suite
 from kit.gates.values import plain
+from kit.project.context import Notice
 
 
 @dataclass

@@ -2,11 +2,11 @@
 
 import socket
 
-from kit.config import Project, Target
-from kit.errors import ConfigError, KitError, nearest
+from kit.project.config import Project, Target
+from kit.project.errors import ConfigError, KitError, nearest
+from kit.project.secrets import scrub
 from kit.runs import summary
 from kit.runs.records import Run
-from kit.secrets import scrub
 
 EVENTS = ("failure", "recovery", "warning", "quarantine", "schema_change", "deprecation")
 MAX_NOTICES = 30

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock, Timeout
 
-from kit.config import Project, Target
-from kit.errors import ConflictError, WarehouseError
+from kit.project.config import Project, Target
+from kit.project.errors import ConflictError, WarehouseError
 from kit.runs.records import read_runs
 from kit.runs.stopping import Stop
 from kit.runs.summary import Say
 
 if TYPE_CHECKING:
-    from kit.warehouse.base import Warehouse
+    from kit.engines.base import Warehouse
 
 LEASE_SECONDS = 60.0  # a claim that is not renewed for this long belongs to a dead run
 
@@ -50,8 +50,8 @@ def claim_warehouse(project: Project, target: Target, run: str, stop: Stop, say:
     if target.engine == "duckdb":  # a local file, which the machine's lock covers
         yield
         return
-    from kit.warehouse import open_warehouse
-    from kit.warehouse.catalog import Catalog
+    from kit.engines import open_warehouse
+    from kit.engines.catalog import Catalog
 
     with closing(open_warehouse(project, target)) as warehouse:
         Catalog.read(warehouse)  # it refuses a newer format

@@ -4,14 +4,14 @@ import time
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from datetime import UTC, datetime
 
-from kit.context import Outcome
+from kit.project.context import Outcome
+from kit.project.secrets import scrub
 from kit.runs import summary
 from kit.runs.execution import Execution, save_notebook
 from kit.runs.kernels import Kernels
 from kit.runs.notebooks import Notebook
 from kit.runs.records import Attempt, Failure, Run, StageRun, plain_failure
 from kit.runs.stopping import Stop
-from kit.secrets import scrub
 
 NOT_RETRIED = ("ConfigError", "GateError", "Interrupted")  # another try would end the same way
 MAX_PAUSE = 60

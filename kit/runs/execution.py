@@ -18,12 +18,12 @@ from nbclient.exceptions import DeadKernelError
 from papermill.clientwrap import PapermillNotebookClient
 from papermill.engines import Engine, NotebookExecutionManager, papermill_engines
 
-from kit.context import VARIABLE, RunContext
+from kit.project.context import VARIABLE, RunContext
+from kit.project.system import replace_file
 from kit.runs.kernels import GRACE_SECONDS, Kernel, Kernels
 from kit.runs.notebooks import Notebook
 from kit.runs.records import Failure, plain_failure
 from kit.runs.redaction import plain_traceback, scrub_notebook
-from kit.system.disk import replace_file
 
 SAVE_SECONDS = 2
 

@@ -12,8 +12,8 @@ from zoneinfo import ZoneInfo
 from croniter import croniter
 from jinja2 import Environment, PackageLoader
 
-from kit.config import Project, Schedule, Target
-from kit.errors import ConfigError
+from kit.project.config import Project, Schedule, Target
+from kit.project.errors import ConfigError
 from kit.runs import summary
 from kit.runs.plan import Node, read_graph, select
 from kit.runs.schedules import chosen_schedules, cron_line

@@ -19,9 +19,8 @@ from typing import Any
 
 import psutil
 
-from kit import secrets
-from kit.system.memory import collector_paused
-from kit.system.processes import kill_tree
+from kit.project import secrets
+from kit.project.system import collector_paused, kill_tree
 
 # Imports only: a connection or a thread pool would not survive a fork.
 WARM = (
@@ -31,13 +30,13 @@ WARM = (
     "ibis",
     "pyarrow.parquet",
     "kit.stages",
-    "kit.warehouse.backend",
-    "kit.warehouse.compiler",
+    "kit.query.backend",
+    "kit.query.translate.compiler",
     "ibis.backends.sql.compilers",
-    "kit.warehouse.duckdb",
+    "kit.engines.duckdb.warehouse",
 )
 WARM_LATER = ("pandas",)  # slow, and not every stage needs it, so the first does not wait for it
-ENGINES = {"duckdb": (), "snowflake": ("kit.warehouse.snowflake", "snowflake.snowpark")}
+ENGINES = {"duckdb": (), "snowflake": ("kit.engines.snowflake.warehouse", "snowflake.snowpark")}
 
 
 def main(folder: str, mode: str, engine: str) -> None:

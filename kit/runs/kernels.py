@@ -15,11 +15,11 @@ from typing import Any
 
 import psutil
 
-from kit.config import Project, Target
-from kit.context import VARIABLE
-from kit.errors import KitError
-from kit.secrets import register
-from kit.system.processes import kill_tree
+from kit.project.config import Project, Target
+from kit.project.context import VARIABLE
+from kit.project.errors import KitError
+from kit.project.secrets import register
+from kit.project.system import kill_tree
 
 START_SECONDS = 120
 GRACE_SECONDS = 3

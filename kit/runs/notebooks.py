@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 import nbformat
 
-from kit.config import Project, Target
-from kit.errors import ConfigError, nearest
+from kit.project.config import Project, Target
+from kit.project.errors import ConfigError, nearest
+from kit.project.secrets import reveal
 from kit.runs import parameters
 from kit.runs.plan import Node
-from kit.secrets import reveal
 
 INJECTED = "injected-parameters"
 HIDDEN = "_kit_secrets"  # the kernel's variable for values that the notebook's text must not hold
@@ -60,7 +60,7 @@ class Notebook:
         notebook.metadata["papermill"] = {"parameters": self.saved_values()}
         handover = f"{HIDDEN} = {parameters.as_code(hidden)}\n"
         for name in (name for name, value in hidden.items() if isinstance(value, str)):
-            handover += f"__import__('kit.secrets').secrets.register({code[name]})\n"
+            handover += f"__import__('kit.project.secrets').project.secrets.register({code[name]})\n"
         return notebook, handover
 
 

@@ -16,10 +16,10 @@ from typing import Any
 
 import msgspec
 
-from kit.credentials import register_credentials
-from kit.errors import ConfigError
-from kit.schema import times
-from kit.secrets import MASK, Secret, scrub
+from kit.project.credentials import register_credentials
+from kit.project.errors import ConfigError
+from kit.project.secrets import MASK, Secret, scrub
+from kit.values import times
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _FROM_TEXT: dict[Any, Callable[[str], Any]] = {
@@ -105,7 +105,8 @@ def as_code(value: Any) -> str:
     """An expression for a value. It binds no name, so it cannot shadow one of the notebook's."""
     match value:
         case Secret():
-            return f"__import__('kit.secrets').secrets.Secret({value.reveal()!r}, {str(value).strip('*')!r})"
+            module = "__import__('kit.project.secrets').project.secrets"
+            return f"{module}.Secret({value.reveal()!r}, {str(value).strip('*')!r})"
         case float() if not math.isfinite(value):
             return f"float('{value}')"
         case None | bool() | int() | float() | str() | bytes():

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-from kit.config import Project, StageSettings
-from kit.errors import ConfigError, nearest
+from kit.project.config import Project, StageSettings
+from kit.project.errors import ConfigError, nearest
 
 # A .py file with none of these is a module that the notebooks import.
 _IS_NOTEBOOK = re.compile(rb"^# ?%%|^# +jupytext:|\bkit\.stage\(", re.MULTILINE)

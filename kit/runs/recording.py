@@ -9,8 +9,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from kit.config import Project, Target
-from kit.errors import KitError
+from kit.project.config import Project, Target
+from kit.project.errors import KitError
 from kit.runs import alerts, records, summary, tables
 from kit.runs.claims import claim_machine, claim_warehouse
 from kit.runs.records import Failure, Run

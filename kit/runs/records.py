@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 import msgspec
 
-from kit.config import Project
-from kit.context import Notice, Options, Outcome, RunContext, TableReceipt, add_receipts
-from kit.errors import ConfigError, KitError
-from kit.secrets import scrub
-from kit.system.disk import replace_file
+from kit.project.config import Project
+from kit.project.context import Notice, Options, Outcome, RunContext, TableReceipt, add_receipts
+from kit.project.errors import ConfigError, KitError
+from kit.project.secrets import scrub
+from kit.project.system import replace_file
 
 FORMAT = 1
 RECORD = "run.json"

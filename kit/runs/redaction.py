@@ -5,9 +5,9 @@ import re
 from itertools import groupby
 from typing import Any
 
-from kit.config import Project, Target
-from kit.credentials import register_credentials
-from kit.secrets import register, scrub
+from kit.project.config import Project, Target
+from kit.project.credentials import register_credentials
+from kit.project.secrets import register, scrub
 
 _SETTING_NAME = re.compile(
     r"^KIT_|(^|_)(env|mode|level|region|host|port|user|username|account|role|database|db|schema|warehouse"

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from kit.config import Project
-from kit.errors import ConfigError
+from kit.project.config import Project
+from kit.project.errors import ConfigError
+from kit.project.secrets import MASK
 from kit.runs.plan import Graph
 from kit.runs.records import Run, StageRun, read_runs
-from kit.secrets import MASK
 
 if TYPE_CHECKING:
     from kit.runs.notebooks import Notebook

@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from kit.config import Project, Schedule, load_project
-from kit.context import Options
-from kit.errors import ConfigError, KitError, nearest
+from kit.project.config import Project, Schedule, load_project
+from kit.project.context import Options
+from kit.project.errors import ConfigError, KitError, nearest
+from kit.project.system import collector_paused
 from kit.runs import alerts, resuming, summary
 from kit.runs.claims import claim_machine, claim_warehouse
 from kit.runs.kernels import Kernels
@@ -17,7 +18,6 @@ from kit.runs.recording import recording
 from kit.runs.records import Run, RunError, StageRun
 from kit.runs.redaction import note_surroundings
 from kit.runs.stopping import Stop
-from kit.system.memory import collector_paused
 
 if TYPE_CHECKING:
     from kit.runs.notebooks import Notebook

@@ -8,8 +8,8 @@ from zoneinfo import ZoneInfo
 
 from croniter import CroniterError, croniter
 
-from kit.config import Project, Schedule, load_project
-from kit.errors import ConfigError, KitError
+from kit.project.config import Project, Schedule, load_project
+from kit.project.errors import ConfigError, KitError
 from kit.runs import resuming, summary
 from kit.runs.runner import run, schedule_named
 

@@ -4,10 +4,10 @@ import json
 from contextlib import closing
 from typing import Any
 
-from kit.config import Project, Target
+from kit.project.config import Project, Target
 from kit.runs.records import Run, StageRun, read_runs
 from kit.runs.summary import safe_error
-from kit.schema.types import BOOLEAN, DOUBLE, INSTANT, INTEGER, TEXT
+from kit.values.types import BOOLEAN, DOUBLE, INSTANT, INTEGER, TEXT
 
 _COUNTS = ("received", "inserted", "updated", "deleted", "quarantined")
 _COMMON = {"status": TEXT, "started": INSTANT, "ended": INSTANT, "seconds": DOUBLE}
@@ -20,8 +20,8 @@ STAGE_RUNS |= {"commits": TEXT, **dict.fromkeys(_COUNTS, INTEGER)}
 
 def store(project: Project, target: Target, record: Run) -> list[str]:
     """Add this run, and earlier ones that never got there. Gives the stages that it made good."""
-    from kit.warehouse import open_warehouse
-    from kit.warehouse.catalog import Catalog
+    from kit.engines import open_warehouse
+    from kit.engines.catalog import Catalog
 
     missed = [run for run in read_runs(project, target.name) if run.id != record.id and not run.in_warehouse]
     runs = [record, *missed]

@@ -7,11 +7,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from kit.config import Project, Target
-from kit.context import Notice, TableReceipt
-from kit.schema.types import Column
-from kit.warehouse.base import Warehouse
-from kit.warehouse.slices import Groups, Ranges, Slice, Whole
+from kit.engines.base import Warehouse
+from kit.engines.slices import Groups, Ranges, Slice, Whole
+from kit.project.config import Project, Target
+from kit.project.context import Notice, TableReceipt
+from kit.values.types import Column
 
 SHARED_KEYS = "shared_keys"  # in the state of files: the stage sets it once two files have held one key
 

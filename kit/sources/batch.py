@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from kit.errors import SourceError
-from kit.schema.types import MAX_COLUMNS
+from kit.project.errors import SourceError
 from kit.sources import paths
+from kit.values.types import MAX_COLUMNS
 
 SEPARATOR = b"\0"  # valid JSON never holds one
 PLAIN = "value"  # the field of a record that is no object

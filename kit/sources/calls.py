@@ -6,7 +6,7 @@ from dataclasses import fields
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from kit.errors import ConfigError, KitError, nearest
+from kit.project.errors import ConfigError, KitError, nearest
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

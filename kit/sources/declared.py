@@ -13,12 +13,12 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kit.errors import ConfigError, SourceError
-from kit.schema import types
-from kit.schema.arrow import PLAIN, arrow_type
-from kit.schema.times import EPOCH
+from kit.project.errors import ConfigError, SourceError
 from kit.sources import paths, pieces
 from kit.sources.batch import SEPARATOR
+from kit.values import types
+from kit.values.arrow import PLAIN, arrow_type
+from kit.values.times import EPOCH
 
 _NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?"
 _TRUTH = {"true": "true", "t": "true", "yes": "true", "1": "true"}

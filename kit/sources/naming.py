@@ -4,11 +4,11 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 
-from kit.errors import ConfigError
-from kit.schema.names import free_name, snake_case
-from kit.schema.types import Column
+from kit.project.errors import ConfigError
 from kit.sources.batch import refuse_wide
 from kit.sources.paths import JsonPath, Keys, keys
+from kit.values.names import free_name, snake_case
+from kit.values.types import Column
 
 _OWN, _ADDED = "(kit) ", "(added) "
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from kit.errors import ConfigError, SourceError
+from kit.project.errors import ConfigError, SourceError
 
 JsonPath = str | Sequence[str | int]
 Keys = tuple[str, ...]

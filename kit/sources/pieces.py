@@ -23,10 +23,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Raw
 
-from kit.schema import types
-from kit.schema.arrow import arrow_type, plain_type
 from kit.sources import paths
 from kit.sources.batch import SEPARATOR, as_column
+from kit.values import types
+from kit.values.arrow import arrow_type, plain_type
 
 Pieces = dict[str, pa.Array]  # by type; in each row at most one of them is not null
 NUMERAL = "numeral"  # a number that no number type holds, as text

@@ -8,11 +8,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from kit.config import Project, Target, current, find_root
 from kit.display.blocks import Block, Grid, Shown
-from kit.schema.names import PREFIX, SEQUENCE
+from kit.engines.duckdb.warehouse import scratch_connection
+from kit.project.config import Project, Target, current, find_root
 from kit.sources.base import Extract, Reading
-from kit.warehouse.duckdb import scratch_connection
+from kit.values.names import PREFIX, SEQUENCE
 
 
 @dataclass(repr=False)

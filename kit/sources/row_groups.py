@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from kit.warehouse.duckdb import ROW_GROUP
+from kit.engines.duckdb.warehouse import ROW_GROUP
 
 MAX_BYTES = 32 * 2**20
 MAX_CELLS = 2**22  # a column that most records lack still takes room in each row

@@ -11,10 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from kit.errors import SourceError, nearest
-from kit.schema import types as stored_types
-from kit.schema.names import SEQUENCE
-from kit.schema.types import JSON, Column
+from kit.engines.duckdb.dialect import read_parquet
+from kit.engines.duckdb.warehouse import scratch_connection
+from kit.project.errors import SourceError, nearest
 from kit.sources import paths, pieces
 from kit.sources.base import Extract
 from kit.sources.batch import SEPARATOR, Batch, Splitter, refuse_wide
@@ -22,8 +21,9 @@ from kit.sources.declared import Declared
 from kit.sources.naming import Names, label, labels
 from kit.sources.row_groups import RowGroups
 from kit.sources.widening import Part, combine
-from kit.warehouse.duckdb import scratch_connection
-from kit.warehouse.duckdb_dialect import read_parquet
+from kit.values import types as stored_types
+from kit.values.names import SEQUENCE
+from kit.values.types import JSON, Column
 
 FLUSH_BYTES = 12 * 2**20
 FLUSH_CELLS = 2**21  # a column that most records lack still takes room in each row

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from kit.credentials import register_credentials
-from kit.errors import ConfigError, KitError, SourceError
-from kit.secrets import Secret, reveal
+from kit.project.credentials import register_credentials
+from kit.project.errors import ConfigError, KitError, SourceError
+from kit.project.secrets import Secret, reveal
 
 MAX_FILES = 100_000
 # FTP and SFTP give times in whole seconds, so a file this fresh can change again and keep its stamp.

@@ -9,9 +9,9 @@ from typing import Any
 
 from filelock import BaseFileLock, FileLock
 
-from kit.config import Project, Target
-from kit.errors import SourceError
-from kit.system.disk import replace_file
+from kit.project.config import Project, Target
+from kit.project.errors import SourceError
+from kit.project.system import replace_file
 
 
 class TokenStore:

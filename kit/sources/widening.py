@@ -5,11 +5,11 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from kit.schema import types
-from kit.schema.names import SEQUENCE
+from kit.engines.duckdb.dialect import DuckDBDialect
+from kit.engines.duckdb.warehouse import scratch_connection
 from kit.sources.pieces import NUMERAL
-from kit.warehouse.duckdb import scratch_connection
-from kit.warehouse.duckdb_dialect import DuckDBDialect
+from kit.values import types
+from kit.values.names import SEQUENCE
 
 SQL = DuckDBDialect()
 

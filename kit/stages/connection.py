@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from kit.config import load_project
-from kit.context import current_run
 from kit.display.blocks import Block, Grid, Shown
-from kit.errors import ConfigError
+from kit.engines import past
+from kit.engines.catalog import STAMP, Catalog, own_columns, side_table
 from kit.gates.subject import Subject
-from kit.schema.names import table_name
+from kit.project.config import load_project
+from kit.project.context import current_run
+from kit.project.errors import ConfigError
 from kit.stages.reader import Reader
-from kit.warehouse import past
-from kit.warehouse.catalog import STAMP, Catalog, own_columns, side_table
+from kit.values.names import table_name
 
 if TYPE_CHECKING:
     import ibis

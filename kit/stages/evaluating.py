@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from kit.errors import ConfigError, nearest
-from kit.schema import types
-from kit.schema.names import PREFIX, free_name, names, snake_case
-from kit.schema.types import Column
-from kit.warehouse.base import Warehouse
+from kit.engines.base import Warehouse
+from kit.project.errors import ConfigError, nearest
+from kit.values import types
+from kit.values.names import PREFIX, free_name, names, snake_case
+from kit.values.types import Column
 
 if TYPE_CHECKING:
     import ibis
 
-    from kit.warehouse.backend import Backend, StandIn
+    from kit.query.backend import Backend, StandIn
 
 
 @dataclass
@@ -57,7 +57,7 @@ def from_ibis(backend: "Backend", expression: "ibis.Table", stand_in: "StandIn |
     import ibis
     import ibis.expr.operations as ops
 
-    from kit.warehouse.backend import Backend
+    from kit.query.backend import Backend
 
     expression = expression.as_table()
     warehouse, (sources, _) = backend.warehouse, expression._find_backends()
@@ -104,7 +104,7 @@ def from_snowpark(warehouse: Warehouse, frame: Any) -> Query:
 
 
 def from_frame(warehouse: Warehouse, data: Any, json_columns: Iterable[str] = ()) -> Query:
-    from kit.warehouse.frames import ingest_frame, to_arrow
+    from kit.sources.frames import ingest_frame, to_arrow
 
     table = to_arrow(data)
     places = [place for place, name in enumerate(table.column_names) if not name.lower().startswith(PREFIX)]

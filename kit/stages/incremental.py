@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kit.schema.names import COMMIT
-from kit.warehouse.base import Shape
-from kit.warehouse.catalog import REMOVED, Catalog, Entry
-from kit.warehouse.dialect import Dialect
-from kit.warehouse.slices import Matching, in_slice
+from kit.engines.base import Shape
+from kit.engines.catalog import REMOVED, Catalog, Entry
+from kit.engines.dialect import Dialect
+from kit.engines.slices import Matching, in_slice
+from kit.values.names import COMMIT
 
 
 @dataclass(frozen=True)

@@ -9,22 +9,22 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from kit.context import Notice
 from kit.display.progress import progress
-from kit.drafts.change import Change
-from kit.drafts.columns import Layout
-from kit.drafts.draft import Draft
-from kit.drafts.keys import equal
-from kit.errors import ConfigError, SourceError
-from kit.publish.pending import update
-from kit.schema import types
-from kit.schema.names import FILE, PREFIX, SEQUENCE
+from kit.engines.catalog import Catalog, Entry
+from kit.engines.slices import Whole
+from kit.project.context import Notice
+from kit.project.errors import ConfigError, SourceError
 from kit.sources.base import SHARED_KEYS, Extract, Reading, Source
 from kit.stages import evaluating
 from kit.stages.evaluating import Query
 from kit.stages.workspace import Drafted, Workspace
-from kit.warehouse.catalog import Catalog, Entry
-from kit.warehouse.slices import Whole
+from kit.store.change import Change
+from kit.store.columns import Layout
+from kit.store.draft import Draft
+from kit.store.keys import equal
+from kit.store.pending import update
+from kit.values import types
+from kit.values.names import FILE, PREFIX, SEQUENCE
 
 _SPENT = "gate-failed"
 

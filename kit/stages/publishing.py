@@ -6,15 +6,15 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from kit import gates
-from kit.context import Notice, Outcome, TableReceipt, add_receipts
-from kit.errors import KitError, SourceError
-from kit.publish import rejected
-from kit.publish.commit import UNCHANGED, Commit, refuse_protected
-from kit.publish.receipt import Receipt
-from kit.publish.reconcile import differences
+from kit.engines.catalog import Catalog, Entry
+from kit.project.context import Notice, Outcome, TableReceipt, add_receipts
+from kit.project.errors import KitError, SourceError
 from kit.stages.loading import Loader
 from kit.stages.workspace import Workspace
-from kit.warehouse.catalog import Catalog, Entry
+from kit.store import rejected
+from kit.store.commit import UNCHANGED, Commit, refuse_protected
+from kit.store.receipt import Receipt
+from kit.store.reconcile import differences
 
 
 class Publisher:
@@ -177,7 +177,7 @@ class Publisher:
         if not workspace.target.landing:
             yield
             return
-        from kit.sources import landing
+        from kit.store import landing
 
         landed = {
             table: landing.land(
@@ -194,7 +194,7 @@ class Publisher:
                 receipt.notices.append(Notice("warning", table, f"published, but not landed: {error.cause}"))
 
     def send(self, sink: Any, table: str, preview: bool) -> Any:
-        from kit.publish.send import send
+        from kit.stages.send import send
 
         target = self.workspace.target
         self.workspace.shape(self.workspace.catalog(), table)
@@ -214,7 +214,7 @@ class Publisher:
         return None
 
     def _send(self, sink: Any, table: str, receipt: Receipt) -> None:
-        from kit.publish.send import send
+        from kit.stages.send import send
 
         sent = send(self.workspace.warehouse, sink, table)
         notices = sent.pop("notices")

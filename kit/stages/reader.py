@@ -4,19 +4,19 @@ from collections.abc import Mapping
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
-from kit.config import Project, Target
-from kit.errors import ConfigError
-from kit.schema.names import table_name
-from kit.schema.types import stored_type
-from kit.system.memory import collector_paused
-from kit.warehouse import open_warehouse
-from kit.warehouse.base import Shape
-from kit.warehouse.catalog import Catalog
+from kit.engines import open_warehouse
+from kit.engines.base import Shape
+from kit.engines.catalog import Catalog
+from kit.project.config import Project, Target
+from kit.project.errors import ConfigError
+from kit.project.system import collector_paused
+from kit.values.names import table_name
+from kit.values.types import stored_type
 
 if TYPE_CHECKING:
     import ibis
 
-    from kit.warehouse.backend import Backend
+    from kit.query.backend import Backend
 
 
 class Reader:
@@ -28,7 +28,7 @@ class Reader:
     @cached_property
     def backend(self) -> "Backend":
         with collector_paused():
-            from kit.warehouse.backend import Backend
+            from kit.query.backend import Backend
 
         return Backend(self.warehouse, self.stand_in)
 
@@ -86,7 +86,7 @@ class Reader:
         return self.backend.from_select(select)
 
     def _parse(self, query: str, dialect: str | None = None, given: Mapping[str, str] | None = None) -> Any:
-        from kit.warehouse.translate import translate
+        from kit.query.translate.sql import translate
 
         if not isinstance(query, str):
             raise ConfigError(f"A query is text, not a {type(query).__name__}.")
@@ -110,7 +110,7 @@ def _without(tree: Any, hidden: Mapping[str, list[str]]) -> Any:
     """The query, with each table in it rid of its hidden columns."""
     from sqlglot import exp
 
-    from kit.warehouse.compiler import table_of
+    from kit.query.translate.nodes import table_of
 
     for table in list(tree.find_all(exp.Table)):
         if columns := hidden.get(table_of(table) or ""):

@@ -3,15 +3,15 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from kit.drafts.draft import AT, Draft, Snapshots
-from kit.drafts.history import PERIOD
-from kit.errors import ConfigError
-from kit.publish.pending import update
-from kit.schema import types
-from kit.schema.times import instant
+from kit.engines.catalog import Catalog, Entry
+from kit.project.errors import ConfigError
 from kit.stages.evaluating import Query
 from kit.stages.workspace import Workspace
-from kit.warehouse.catalog import Catalog, Entry
+from kit.store.draft import AT, Draft, Snapshots
+from kit.store.pending import update
+from kit.values import types
+from kit.values.times import instant
+from kit.values.types import PERIOD
 
 
 def history(

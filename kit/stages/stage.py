@@ -5,17 +5,17 @@ from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 from kit import gates
-from kit.config import choose_target, load_project
-from kit.context import current_run
 from kit.display.blocks import Block, Shown
-from kit.errors import ConfigError, GateError, nearest
-from kit.publish.pending import update
-from kit.publish.receipt import Receipt, table_blocks
-from kit.schema.names import names, stage_layer, table_name
+from kit.project.config import choose_target, load_project
+from kit.project.context import current_run
+from kit.project.errors import ConfigError, GateError, nearest
 from kit.stages import snapshots, writing
 from kit.stages.loading import Loader, as_source
 from kit.stages.publishing import Publisher
 from kit.stages.workspace import Workspace
+from kit.store.pending import update
+from kit.store.receipt import Receipt, table_blocks
+from kit.values.names import names, stage_layer, table_name
 
 if TYPE_CHECKING:
     from pathlib import Path

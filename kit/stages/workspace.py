@@ -5,19 +5,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from kit.config import Project, Target
-from kit.context import Notice, RunContext, TableReceipt
-from kit.drafts.draft import Draft
-from kit.errors import ConfigError, KitError, nearest
-from kit.publish.commit import THIS_COMMIT, UNCHANGED
-from kit.publish.pending import GateInputs, Pending, update
-from kit.schema.names import COMMIT, FILE, PREFIX, table_name
+from kit.engines.base import Shape
+from kit.engines.catalog import STAMP, Catalog, Entry
+from kit.project.config import Project, Target
+from kit.project.context import Notice, RunContext, TableReceipt
+from kit.project.errors import ConfigError, KitError, nearest
 from kit.sources.base import Extract, Source
 from kit.stages.evaluating import Query, from_ibis
 from kit.stages.incremental import Feed, changed_groups, code_hash, feed_select
 from kit.stages.reader import Reader
-from kit.warehouse.base import Shape
-from kit.warehouse.catalog import STAMP, Catalog, Entry
+from kit.store.commit import THIS_COMMIT, UNCHANGED
+from kit.store.draft import Draft
+from kit.store.pending import GateInputs, Pending, update
+from kit.values.names import COMMIT, FILE, PREFIX, table_name
 
 if TYPE_CHECKING:
     import ibis

@@ -3,19 +3,19 @@
 from typing import TYPE_CHECKING, Any
 
 from kit import gates
-from kit.context import Notice
-from kit.drafts.draft import Draft
-from kit.errors import ConfigError
-from kit.publish.pending import update
-from kit.publish.quarantine import held_count
+from kit.engines.base import Warehouse
+from kit.engines.catalog import Catalog, Entry
+from kit.engines.slices import Matching, Whole
+from kit.project.context import Notice
+from kit.project.errors import ConfigError
 from kit.stages import evaluating
 from kit.stages.evaluating import Query
 from kit.stages.incremental import Feed, groups_to_rewrite
 from kit.stages.loading import key_for
 from kit.stages.workspace import Workspace
-from kit.warehouse.base import Warehouse
-from kit.warehouse.catalog import Catalog, Entry
-from kit.warehouse.slices import Matching, Whole
+from kit.store.draft import Draft
+from kit.store.pending import update
+from kit.store.quarantine import held_count
 
 if TYPE_CHECKING:
     import ibis
@@ -68,7 +68,7 @@ def _empty_picks(warehouse: Warehouse, query: Query, rows: str, stored: Entry | 
     """A mistyped path finds nothing, like a field that is not sent yet. It is said once, for a new column."""
     if query.expression is None:
         return []
-    from kit.warehouse.pick import Pick
+    from kit.query.pick import Pick
 
     labels = {pick.label.partition(" (")[0]: pick.label for pick in query.expression.op().find(Pick)}
     new = [c for c in query.columns if c.field in labels and not (stored and c.name in stored.shape)]

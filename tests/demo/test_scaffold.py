@@ -5,8 +5,8 @@ import nbformat
 import pytest
 
 from kit import ConfigError
-from kit.config import load_project
 from kit.demo.scaffold import EXAMPLE, init
+from kit.project.config import load_project
 from kit.runs.plan import read_graph
 
 

@@ -4,8 +4,8 @@ import nbformat
 import papermill
 import pytest
 
-from kit.config import load_project
 from kit.demo import season
+from kit.project.config import load_project
 from kit.runs.records import find_run
 from tests.demo.pipeline import changes, install, warnings
 

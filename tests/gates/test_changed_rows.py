@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import kit
-from kit.gates import engines
+from kit.engines import measures as engines
 from tests.support import expect
 
 SUITE = [

@@ -5,10 +5,10 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
 
-from kit.config import load_project
-from kit.schema import types
-from kit.warehouse import open_warehouse
-from kit.warehouse.catalog import Catalog, side_table
+from kit.engines import open_warehouse
+from kit.engines.catalog import Catalog, side_table
+from kit.project.config import load_project
+from kit.values import types
 from tests.proof.runs import STAGES
 
 HELD = side_table("held", "raw.orders")

@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 
 import psutil
 
-from kit.config import load_project
+from kit.engines.catalog import Catalog
+from kit.project.config import load_project
 from kit.stages.connection import Connection
-from kit.warehouse.catalog import Catalog
 from tests.proof import checks, shop
 from tests.proof.checks import BrokenPromise, Holdings
 from tests.proof.reader import read_throughout

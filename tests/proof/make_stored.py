@@ -12,7 +12,7 @@ import tempfile
 from io import BytesIO
 from pathlib import Path
 
-from kit.warehouse.catalog import FORMAT
+from kit.engines.catalog import FORMAT
 from tests.proof import shop
 from tests.proof.runs import HERE, make_project
 from tests.support import Server

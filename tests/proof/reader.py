@@ -6,9 +6,9 @@ import time
 from collections import Counter
 from contextlib import closing
 
-from kit.config import load_project
-from kit.errors import KitError
-from kit.warehouse import open_warehouse
+from kit.engines import open_warehouse
+from kit.project.config import load_project
+from kit.project.errors import KitError
 
 PAUSE = 0.4
 # Two whole numbers of each row that tell one day's from another's, and whose types never change.

@@ -18,7 +18,7 @@ import msgspec
 import psutil
 import pytest
 
-from kit.context import VARIABLE, RunContext
+from kit.project.context import VARIABLE, RunContext
 from tests.support import Project, expect
 
 HERE = Path(__file__).parent

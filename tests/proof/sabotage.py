@@ -18,7 +18,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kit import gates
-from kit.errors import WarehouseError
+from kit.project.errors import WarehouseError
 from kit.stages import Stage
 
 _OWN = r'"(raw|staging|curated)"\.'
@@ -44,10 +44,10 @@ class Saboteur:
         _wrap(gates, "judge", self._judging)
         _wrap(Stage, "publish", self._publishing)
         if self.orders["engine"] == "duckdb":
-            from kit.warehouse.duckdb import DuckDBWarehouse as Warehouse
+            from kit.engines.duckdb.warehouse import DuckDBWarehouse as Warehouse
         else:
-            from kit.warehouse import snowflake_connection
-            from kit.warehouse.snowflake import SnowflakeWarehouse as Warehouse
+            from kit.engines.snowflake import connection as snowflake_connection
+            from kit.engines.snowflake.warehouse import SnowflakeWarehouse as Warehouse
 
             snowflake_connection._RETRY_WAITS = (0, 0)  # the same tries, without two minutes of waiting
         _wrap(Warehouse, "rows", self._statement)
@@ -172,7 +172,7 @@ def _no_delete(warehouse):
 
 
 def _no_conflict(warehouse):
-    from kit.publish.commit import Commit
+    from kit.store.commit import Commit
 
     Commit._refuse_conflict = lambda *arguments: None
 

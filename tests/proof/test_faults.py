@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 import kit
-from kit.context import VARIABLE, RunContext
+from kit.project.context import VARIABLE, RunContext
 from tests.proof.campaign import play
 from tests.proof.checks import BrokenPromise
 from tests.proof.episode import Episode, Season

@@ -18,8 +18,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import kit
-from kit.warehouse import snowflake_connection
-from kit.warehouse.catalog import take_lock
+from kit.engines.catalog import take_lock
+from kit.engines.snowflake import connection as snowflake_connection
 from tests.proof.capped import load_under_caps
 from tests.support import Reply, expect
 

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 import kit
-from kit.warehouse.catalog import FORMAT
+from kit.engines.catalog import FORMAT
 from tests.proof import checks, shop
 from tests.proof.make_stored import DAYS, SEED, archive
 from tests.proof.runs import STAGES, Forked

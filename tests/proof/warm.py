@@ -6,8 +6,8 @@ from importlib import import_module
 import duckdb
 import ibis
 
+from kit.query.translate.sql import translate
 from kit.runs.kernel import ENGINES, WARM
-from kit.warehouse.translate import translate
 
 OURS = ("tests.proof.runs", "tests.proof.reader", "tests.proof.sabotage")
 

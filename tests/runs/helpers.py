@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import kit
-from kit.config import load_project
+from kit.project.config import load_project
 from kit.runs.records import RunError, read_runs
 
 # A cell that leaves its process id in `waiting`, then waits for a file named `go`.

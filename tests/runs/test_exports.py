@@ -8,7 +8,7 @@ import yaml
 
 import kit
 from benchmarks.harness import peer_python
-from kit.config import load_project
+from kit.project.config import load_project
 from kit.runs.exports import export
 from tests.runs.helpers import loader, runs
 from tests.servers import program

@@ -7,11 +7,11 @@ import duckdb
 import pytest
 
 import kit
-from kit.config import load_project
+from kit.engines import open_warehouse
+from kit.project.config import load_project
 from kit.runs import claims, summary
 from kit.runs.recording import command_run
 from kit.runs.stopping import Stop
-from kit.warehouse import open_warehouse
 from tests.runs.helpers import failed_run, fails_until, loader, runs, until
 
 

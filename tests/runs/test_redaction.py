@@ -4,9 +4,9 @@ import nbformat
 import pytest
 
 import kit
-from kit.config import load_project
+from kit.project.config import load_project
+from kit.project.secrets import scrub
 from kit.runs.redaction import note_surroundings
-from kit.secrets import scrub
 from tests.runs.helpers import WAIT, failed_run, fails_until, loader, runs, saved_text, until, waiting_run
 from tests.support import expect
 
@@ -48,7 +48,7 @@ def test_secrets_that_only_a_kernel_knew_are_scrubbed_even_if_it_dies(local):
     local.notebook(
         "staging/dies",
         "token = 'zz+9' + '/q-late'\nfor letter in token: print(letter, end='', flush=True)",
-        "import kit.secrets, os\nkit.secrets.register(token)\nos._exit(1)",
+        "import kit.project.secrets, os\nkit.project.secrets.register(token)\nos._exit(1)",
     )
 
     run = failed_run()

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import kit
-from kit.config import load_project
+from kit.project.config import load_project
 from kit.runs.report import write_report
 from tests.support import expect
 

@@ -3,7 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import kit
-from kit.config import Schedule, load_project
+from kit.project.config import Schedule, load_project
 from kit.runs.schedules import chosen_schedules, next_time, run_once, serve
 from tests.runs.helpers import fails_until, loader, runs, statuses
 

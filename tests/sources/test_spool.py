@@ -9,11 +9,11 @@ from uuid import UUID
 import pyarrow as pa
 import pytest
 
-from kit.errors import ConfigError, SourceError
-from kit.schema.types import Column
+from kit.engines.duckdb.warehouse import scratch_connection
+from kit.project.errors import ConfigError, SourceError
 from kit.sources import paths
 from kit.sources.spool import Spool
-from kit.warehouse.duckdb import scratch_connection
+from kit.values.types import Column
 
 
 @pytest.fixture

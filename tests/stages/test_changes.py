@@ -33,7 +33,7 @@ def derive():
 @pytest.mark.parametrize("as_if_large", [False, True])
 def test_updates_deletions_and_filtered_rows_reach_downstream(project, monkeypatch, as_if_large):
     if as_if_large:
-        monkeypatch.setattr("kit.drafts.change.LARGE", -1000)
+        monkeypatch.setattr("kit.store.change.LARGE", -1000)
     source(project, [(1, "a", 1), (2, "a", 2), (3, "b", 3), (4, "c", 4), (5, "d", 5)])
     assert derive() == 5
     source(project, [(1, "a", 1), (2, "b", 2), (4, "c", -4), (5, "d", 5)])

@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 import jinja2
 
-from kit.config import Project
-from kit.errors import ConfigError
+from kit.project.config import Project
+from kit.project.errors import ConfigError
 from kit.runs import records, summary
 from kit.runs.report import diagrams, facts
 

@@ -8,7 +8,7 @@ from statistics import fmean
 
 from kit.runs.records import Run
 from kit.runs.report.facts import Table, span
-from kit.schema.types import JSON
+from kit.values.types import JSON
 
 LETTER, LINE, PADDING, GAP_X, GAP_Y = 7.3, 17, 10, 56, 14  # pixels, in a 12-pixel monospace font
 LONGEST_LINE = 34

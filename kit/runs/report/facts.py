@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from kit.context import TableReceipt
+from kit.project.context import TableReceipt
 from kit.runs.records import Run
 
 

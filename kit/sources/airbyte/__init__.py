@@ -9,9 +9,9 @@ from typing import Any
 
 from uv import find_uv_bin
 
-from kit.config import current
-from kit.errors import ConfigError
-from kit.secrets import reveal
+from kit.project.config import current
+from kit.project.errors import ConfigError
+from kit.project.secrets import reveal
 from kit.sources.airbyte.connector import Connector
 from kit.sources.airbyte.stream import Stream
 from kit.sources.calls import checked

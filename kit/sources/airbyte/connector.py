@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 import yaml
 
-from kit.config import Project, Target
-from kit.credentials import leaves, register_credentials
-from kit.errors import ConfigError, SourceError
-from kit.secrets import scrub
+from kit.project.config import Project, Target
+from kit.project.credentials import leaves, register_credentials
+from kit.project.errors import ConfigError, SourceError
+from kit.project.secrets import scrub
 from kit.sources.airbyte.protocol import Message, messages
 from kit.sources.tokens import TokenStore
 

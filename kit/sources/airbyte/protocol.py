@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 import psutil
 
-from kit.errors import ConfigError, SourceError
-from kit.system.processes import kill_tree
+from kit.project.errors import ConfigError, SourceError
+from kit.project.system import kill_tree
 
 MAX_LINE_BYTES = 128 * 2**20
 _QUIET = {"DO_NOT_TRACK": "1", "SENTRY_DSN": "", "PYTHONUTF8": "1"}

@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
-from kit.config import current
-from kit.context import Notice, TableReceipt
-from kit.errors import ConfigError, nearest
-from kit.schema import types as stored_types
+from kit.project.config import current
+from kit.project.context import Notice, TableReceipt
+from kit.project.errors import ConfigError, nearest
 from kit.sources.airbyte.connector import Connector
 from kit.sources.base import Extract, Reading, Source, Whole
-from kit.sources.definition import describe, usable_state
-from kit.sources.ordering import order_by, text_as_instant
+from kit.sources.cursor.fingerprint import describe, usable_state
+from kit.sources.cursor.ordering import order_by, text_as_instant
 from kit.sources.preview import Preview, preview_of
 from kit.sources.spool import Spool
 from kit.sources.widening import SQL
+from kit.values import types as stored_types
 
 BATCH_BYTES = 2**20
 

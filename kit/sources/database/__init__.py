@@ -4,14 +4,14 @@ import re
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
-from kit.errors import ConfigError
-from kit.schema.names import names
-from kit.secrets import reveal
+from kit.project.errors import ConfigError
+from kit.project.secrets import reveal
 from kit.sources.calls import checked
-from kit.sources.cursor import Cursor
+from kit.sources.cursor.options import Cursor
 from kit.sources.database.address import Address
 from kit.sources.database.driver import Selection, connected
 from kit.sources.database.rows import Rows
+from kit.values.names import names
 
 
 class Database:

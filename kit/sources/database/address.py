@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
 
-from kit.credentials import register_credentials
-from kit.errors import ConfigError
-from kit.secrets import Secret, register, reveal
+from kit.project.credentials import register_credentials
+from kit.project.errors import ConfigError
+from kit.project.secrets import Secret, register, reveal
 
 # People write passwords unencoded, so one runs to the last @ before the query.
 _URL = re.compile(

@@ -12,13 +12,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kit.schema import types
-from kit.schema.arrow import arrow_type
 from kit.sources import pieces
 from kit.sources.database.follow import Follower
 from kit.sources.database.sql import SqlDriver
 from kit.sources.pieces import Pieces
 from kit.sources.spool import Spool
+from kit.values import types
+from kit.values.arrow import arrow_type
 
 
 @dataclass(frozen=True)

@@ -14,12 +14,12 @@ import pyarrow as pa
 from bson import json_util
 from bson.codec_options import CodecOptions, DatetimeConversion
 
-from kit.schema import types
-from kit.schema.times import EPOCH
+from kit.project.system import collector_paused
 from kit.sources import pieces
 from kit.sources.batch import refuse_wide
 from kit.sources.spool import Spool, Values
-from kit.system.memory import collector_paused
+from kit.values import types
+from kit.values.times import EPOCH
 
 # Converting while decoding would cost a look-up for every value, so it is done by column afterwards.
 CODEC: CodecOptions[Any] = CodecOptions(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
-from kit.errors import ConfigError, KitError, SourceError
+from kit.project.errors import ConfigError, KitError, SourceError
 from kit.sources.database.address import Address
 from kit.sources.database.follow import Follower
 from kit.sources.spool import Spool

@@ -6,19 +6,19 @@ from datetime import datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from kit.errors import SourceError, nearest
-from kit.schema import types
-from kit.schema.names import ORDER
-from kit.schema.times import EPOCH
-from kit.sources import points
+from kit.engines.duckdb.warehouse import scratch_connection
+from kit.engines.slices import within
+from kit.project.errors import SourceError, nearest
 from kit.sources.base import Extract, Reading
-from kit.sources.cursor import Cursor
-from kit.sources.definition import usable_state
-from kit.sources.ordering import order_by, text_as_instant
-from kit.sources.scan import Scan, Window
+from kit.sources.cursor import points
+from kit.sources.cursor.fingerprint import usable_state
+from kit.sources.cursor.options import Cursor
+from kit.sources.cursor.ordering import order_by, text_as_instant
+from kit.sources.cursor.windows import Scan, Window
 from kit.sources.widening import SQL
-from kit.warehouse.duckdb import scratch_connection
-from kit.warehouse.slices import within
+from kit.values import types
+from kit.values.names import ORDER
+from kit.values.times import EPOCH
 
 _DAY = timedelta(days=1)
 _NO_TIME = "(0000-00-00.*|-?infinity|)"  # these count as null

@@ -8,14 +8,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from kit.config import find_root
-from kit.errors import SourceError
-from kit.schema import types
+from kit.project.config import find_root
+from kit.project.errors import SourceError
 from kit.sources import pieces
 from kit.sources.database.address import Address
 from kit.sources.database.follow import Follower
 from kit.sources.database.sql import SqlDriver
 from kit.sources.spool import PYTHON_ROWS, Spool
+from kit.values import types
 
 _SQLGLOT = {"mssql": "tsql", "sqlite": "sqlite", "bigquery": "bigquery", "oracle": "oracle"}
 

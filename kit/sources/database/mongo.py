@@ -7,14 +7,14 @@ from typing import Any
 import bson
 import pymongo
 
-from kit.errors import ConfigError, SourceError, nearest
-from kit.schema import types
-from kit.schema.times import EPOCH
+from kit.project.errors import ConfigError, SourceError, nearest
 from kit.sources.database.address import Address
 from kit.sources.database.documents import CODEC, add_reply
 from kit.sources.database.driver import CONNECT_SECONDS, Driver
 from kit.sources.database.follow import Follower
 from kit.sources.spool import Spool
+from kit.values import types
+from kit.values.times import EPOCH
 
 BATCH_DOCUMENTS = 2000  # so few stay in the processor's cache, which halves the time to decode and type them
 _SNAPSHOT_WIRE_VERSION = 13  # MongoDB 5.0

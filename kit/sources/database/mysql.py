@@ -11,11 +11,11 @@ import pymysql
 from pymysql.constants import FIELD_TYPE as KIND
 from pymysql.constants import FLAG
 
-from kit.schema import types
 from kit.sources import pieces
 from kit.sources.database.address import Address
 from kit.sources.database.columnar import ColumnarDriver, Field, as_decimals, as_json, as_times
 from kit.sources.database.driver import CONNECT_SECONDS
+from kit.values import types
 
 _TIMES = {
     KIND.DATE: types.DATE,

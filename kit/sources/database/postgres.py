@@ -10,11 +10,11 @@ import adbc_driver_manager as adbc
 import adbc_driver_postgresql
 import pyarrow as pa
 
-from kit.errors import ConfigError
-from kit.schema import types
+from kit.project.errors import ConfigError
 from kit.sources.database.address import Address
 from kit.sources.database.columnar import ColumnarDriver, Field, as_decimals, as_json, with_odd_values
 from kit.sources.database.driver import CONNECT_SECONDS
+from kit.values import types
 
 _PLAIN = {"bool": types.BOOLEAN, "bytea": types.BINARY}
 _PLAIN |= dict.fromkeys(("int2", "int4", "int8"), types.INTEGER) | dict.fromkeys(

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
-from kit.context import Notice, TableReceipt
-from kit.errors import ConfigError, SourceError, nearest
+from kit.project.context import Notice, TableReceipt
+from kit.project.errors import ConfigError, SourceError, nearest
 from kit.sources.base import Extract, Reading, Source
-from kit.sources.cursor import Cursor
+from kit.sources.cursor.fingerprint import describe
+from kit.sources.cursor.options import Cursor
 from kit.sources.database.address import Address
 from kit.sources.database.driver import Driver, Selection, connected
 from kit.sources.database.follow import Follower
 from kit.sources.declared import Declared
-from kit.sources.definition import describe
 from kit.sources.naming import Names, label, labels
 from kit.sources.preview import Preview, preview_of
 from kit.sources.spool import Spool

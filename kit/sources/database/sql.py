@@ -6,11 +6,11 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from kit.errors import ConfigError, SourceError, nearest
-from kit.schema import types
+from kit.engines.slices import within
+from kit.project.errors import ConfigError, SourceError, nearest
 from kit.sources.database.driver import Driver
 from kit.sources.database.follow import Follower
-from kit.warehouse.slices import within
+from kit.values import types
 
 
 class SqlDriver(Driver):

@@ -12,9 +12,8 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from kit.errors import KitError, SourceError
-from kit.schema import types
-from kit.schema.names import FILE
+from kit.engines.duckdb.warehouse import scratch_connection
+from kit.project.errors import KitError, SourceError
 from kit.sources.base import Extract
 from kit.sources.batch import Batch, Splitter
 from kit.sources.files.delimited import read_delimited
@@ -28,7 +27,8 @@ from kit.sources.files.unpack import check_size, unpack
 from kit.sources.files.workbook import open_sheet, read_sheet
 from kit.sources.spool import Spool, Values
 from kit.sources.widening import SQL
-from kit.warehouse.duckdb import scratch_connection
+from kit.values import types
+from kit.values.names import FILE
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from kit.errors import SourceError
+from kit.project.errors import SourceError
 from kit.sources.files.grid import SAMPLE_ROWS, Row, Table, find_table, refuse_late_table, usual_width
 from kit.sources.files.options import Options
 

@@ -7,7 +7,7 @@ from typing import TextIO
 
 from msgspec import Raw
 
-from kit.errors import SourceError
+from kit.project.errors import SourceError
 from kit.sources import paths
 from kit.sources.batch import ARRAY_BYTES, as_arrays
 from kit.sources.files.options import Options

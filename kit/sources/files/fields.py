@@ -5,14 +5,14 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from kit.context import Notice
-from kit.schema import types
-from kit.schema.names import FILE, free_name
+from kit.project.context import Notice
 from kit.sources.base import Reading
 from kit.sources.declared import Declared
 from kit.sources.files.grid import Table
 from kit.sources.files.inference import TextColumn
 from kit.sources.naming import Names, own
+from kit.values import types
+from kit.values.names import FILE, free_name
 
 FILE_FIELD = own(FILE)
 MAX_NOTICES = 10

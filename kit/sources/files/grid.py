@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from kit.errors import SourceError
-from kit.schema.types import MAX_COLUMNS
+from kit.project.errors import SourceError
 from kit.sources.files.options import Options
+from kit.values.types import MAX_COLUMNS
 
 SAMPLE_ROWS = 100  # the header is among these
 BATCH_CELLS = 500_000

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from kit.schema import types
-from kit.schema.names import FILE
-from kit.warehouse.dialect import Dialect
+from kit.engines.dialect import Dialect
+from kit.values import types
+from kit.values.names import FILE
 
 SAMPLE_ROWS = 200
 

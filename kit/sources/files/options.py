@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from kit.errors import ConfigError, SourceError, nearest
+from kit.project.errors import ConfigError, SourceError, nearest
 
 FORMATS = {"csv": "csv", "tsv": "csv", "json": "json", "jsonl": "json", "parquet": "parquet", "xlsx": "xlsx"}
 _SUFFIXES = FORMATS | {

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from kit.schema.arrow import plain_type
-from kit.schema.names import FILE
+from kit.engines.duckdb.dialect import read_parquet
+from kit.engines.duckdb.warehouse import ROW_GROUP
 from kit.sources.widening import SQL
-from kit.warehouse.duckdb import ROW_GROUP
-from kit.warehouse.duckdb_dialect import read_parquet
+from kit.values.arrow import plain_type
+from kit.values.names import FILE
 
 FILES_PER_SCAN = 256  # each file's rows pay for the length of the lists below
 LONG_VALUE = 2**10

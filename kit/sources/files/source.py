@@ -11,17 +11,15 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
-from kit.config import find_root
-from kit.context import Notice
 from kit.display.blocks import Grid
-from kit.errors import ConfigError
-from kit.schema import types as stored_types
-from kit.schema.names import FILE
-from kit.sources import landing
+from kit.engines import open_warehouse
+from kit.project.config import find_root
+from kit.project.context import Notice
+from kit.project.errors import ConfigError
 from kit.sources.base import SHARED_KEYS, Extract, Groups, Reading, Source, Whole
 from kit.sources.calls import with_options
+from kit.sources.cursor.fingerprint import describe, usable_state
 from kit.sources.declared import Declared
-from kit.sources.definition import describe, usable_state
 from kit.sources.files.collector import Collector
 from kit.sources.files.fields import Naming
 from kit.sources.files.inference import has_fraction
@@ -30,7 +28,9 @@ from kit.sources.files.staged import Staged
 from kit.sources.naming import label, labels
 from kit.sources.preview import Preview, preview_of
 from kit.sources.storage import Entry, Location, Store, explained
-from kit.warehouse import open_warehouse
+from kit.store import landing
+from kit.values import types as stored_types
+from kit.values.names import FILE
 
 THREADS = min(os.cpu_count() or 1, 8)
 _SHARED = (

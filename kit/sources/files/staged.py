@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import pyarrow.parquet as pq
 
-from kit.context import TableReceipt
-from kit.errors import ConfigError, SourceError
-from kit.schema import types
-from kit.schema.names import FILE, SEQUENCE
+from kit.engines.base import Warehouse
+from kit.engines.duckdb.dialect import read_parquet
+from kit.project.context import TableReceipt
+from kit.project.errors import ConfigError, SourceError
 from kit.sources.base import Extract
 from kit.sources.batch import refuse_wide
 from kit.sources.declared import Declared
@@ -22,8 +22,8 @@ from kit.sources.files.options import Options
 from kit.sources.naming import Names
 from kit.sources.storage import Entry, Location, Pattern, in_order, refuse_too_many, short_stamp
 from kit.sources.widening import SQL
-from kit.warehouse.base import Warehouse
-from kit.warehouse.duckdb_dialect import read_parquet
+from kit.values import types
+from kit.values.names import FILE, SEQUENCE
 
 FILES_PER_COPY = 1000  # Snowflake's limit for FILES
 ROWS_PER_FILE = 10**12  # room in `_kit_seq`

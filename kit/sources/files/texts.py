@@ -11,15 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from kit.errors import SourceError
-from kit.schema import types
-from kit.schema.arrow import arrow_type
+from kit.project.errors import SourceError
 from kit.sources import pieces
 from kit.sources.declared import Declared
 from kit.sources.files.grid import PADDING, Table
 from kit.sources.files.inference import GROUPING, local_number
 from kit.sources.files.options import Options
 from kit.sources.row_groups import RowGroups
+from kit.values import types
+from kit.values.arrow import arrow_type
 
 _CLEAR_DATES = ("%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
 

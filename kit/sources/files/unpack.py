@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from kit.errors import SourceError
+from kit.project.errors import SourceError
 from kit.sources.storage import refuse_too_many
 
 ALWAYS_ALLOWED = 100 * 2**20  # bytes; a small file may compress as well as it likes

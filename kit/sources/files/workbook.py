@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from kit.errors import ConfigError, SourceError, nearest
+from kit.project.errors import ConfigError, SourceError, nearest
 from kit.sources.files.grid import SAMPLE_ROWS, Row, Table, find_table, refuse_late_table
 from kit.sources.files.options import Options
 from kit.sources.files.unpack import check_archive, check_size

@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
-from kit.credentials import register_sent
-from kit.errors import ConfigError
-from kit.schema.times import duration
-from kit.secrets import reveal, scrub
+from kit.project.credentials import register_sent
+from kit.project.errors import ConfigError
+from kit.project.secrets import reveal, scrub
 from kit.sources.calls import checked, with_options
 from kit.sources.rest.auth import Auth, basic
 from kit.sources.rest.client import Client, query_of
@@ -16,6 +15,7 @@ from kit.sources.rest.messages import text
 from kit.sources.rest.pace import Pace
 from kit.sources.rest.stream import Stream
 from kit.sources.rest.transport import Transport
+from kit.values.times import duration
 
 if TYPE_CHECKING:
     from kit.sources.rest.sink import Sink

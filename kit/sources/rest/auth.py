@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kit.config import current
-from kit.credentials import register_sent
-from kit.errors import ConfigError, KitError, SourceError
-from kit.schema.times import duration
-from kit.secrets import register, reveal
+from kit.project.config import current
+from kit.project.credentials import register_sent
+from kit.project.errors import ConfigError, KitError, SourceError
+from kit.project.secrets import register, reveal
 from kit.sources.calls import checked
 from kit.sources.rest.messages import Page
 from kit.sources.tokens import TokenStore
+from kit.values.times import duration
 
 if TYPE_CHECKING:
     from kit.sources.rest.client import Session

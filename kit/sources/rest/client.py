@@ -12,9 +12,9 @@ from urllib.parse import parse_qs, urlsplit
 
 import urllib3
 
-from kit.config import Project, Target
-from kit.errors import ConfigError, SourceError
-from kit.secrets import scrub
+from kit.project.config import Project, Target
+from kit.project.errors import ConfigError, SourceError
+from kit.project.secrets import scrub
 from kit.sources.calls import call
 from kit.sources.rest.auth import Auth, Signature
 from kit.sources.rest.messages import Page, Request, same_site

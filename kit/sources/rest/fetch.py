@@ -8,8 +8,8 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from kit.errors import ConfigError, SourceError
-from kit.secrets import scrub
+from kit.project.errors import ConfigError, SourceError
+from kit.project.secrets import scrub
 from kit.sources.calls import call
 from kit.sources.paths import elements
 from kit.sources.rest.client import Session

@@ -15,7 +15,7 @@ from xml.parsers.expat import ExpatError
 import msgspec
 from msgspec import Raw
 
-from kit.errors import SourceError
+from kit.project.errors import SourceError
 from kit.sources import paths
 from kit.sources.batch import as_arrays
 from kit.sources.rest.messages import Page

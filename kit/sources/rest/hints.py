@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Raw
 
-from kit.schema.names import snake_case
-from kit.sources import paths, points
+from kit.sources import paths
 from kit.sources.batch import Batch
+from kit.sources.cursor import points
 from kit.sources.rest.messages import Page, exact
 from kit.sources.rest.paging import next_in_header
+from kit.values.names import snake_case
 
 if TYPE_CHECKING:
     from kit.sources.rest.stream import Stream

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kit.errors import SourceError
-from kit.schema.times import duration
+from kit.project.errors import SourceError
 from kit.sources.rest import formats, template
 from kit.sources.rest.fetch import Arrival, Fetcher
 from kit.sources.rest.messages import Page, Request, same_site, segment, text
+from kit.values.times import duration
 
 FIRST_POLL = 0.1
 

@@ -6,19 +6,19 @@ from contextlib import closing
 from datetime import datetime
 from typing import Any
 
-from kit.context import Notice, TableReceipt
-from kit.schema.names import ORDER
-from kit.schema.types import INSTANT
-from kit.secrets import scrub
+from kit.project.context import Notice, TableReceipt
+from kit.project.secrets import scrub
 from kit.sources.base import Extract, Groups, Ranges, Reading, Slice, Whole
 from kit.sources.batch import Batch
-from kit.sources.definition import usable_state
+from kit.sources.cursor.fingerprint import usable_state
 from kit.sources.naming import spellings
 from kit.sources.rest.client import Tally
 from kit.sources.rest.parents import parent_field
 from kit.sources.rest.reader import CURSOR, PLACES, WINDOW, Reader, Task
 from kit.sources.rest.stream import Stream
 from kit.sources.spool import Spool
+from kit.values.names import ORDER
+from kit.values.types import INSTANT
 
 
 def load(stream: Stream, reading: Reading) -> Extract:

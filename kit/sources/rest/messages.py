@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl, quote, unquote_plus, urlencode, urljoin, url
 import msgspec
 from msgspec import Raw
 
-from kit.errors import ConfigError, SourceError
-from kit.secrets import MASK, scrub
+from kit.project.errors import ConfigError, SourceError
+from kit.project.secrets import MASK, scrub
 from kit.sources import paths
 from kit.sources.batch import Batch
 

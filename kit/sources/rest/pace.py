@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 
-from kit.errors import ConfigError, SourceError
-from kit.schema.times import duration
-from kit.sources import points
+from kit.project.errors import ConfigError, SourceError
+from kit.sources.cursor import points
+from kit.values.times import duration
 
 PROBE = 0.25  # how long the first request goes alone, so that its headers can pace the rest
 MARGIN = 1.02  # requests that leave evenly do not arrive evenly

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from kit.errors import ConfigError, SourceError
+from kit.project.errors import ConfigError, SourceError
 from kit.sources.calls import checked
 from kit.sources.rest.messages import PLACES, Page, Request
 

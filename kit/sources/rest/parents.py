@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from kit.errors import ConfigError, SourceError, nearest
+from kit.project.errors import ConfigError, SourceError, nearest
 from kit.sources import paths, pieces
 from kit.sources.batch import Batch, Splitter
 from kit.sources.calls import call

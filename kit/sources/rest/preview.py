@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from kit.display.blocks import Block, Grid
-from kit.errors import SourceError
+from kit.project.errors import SourceError
 from kit.sources import paths
 from kit.sources.base import Extract, Reading
 from kit.sources.batch import Batch

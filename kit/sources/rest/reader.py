@@ -10,12 +10,13 @@ from typing import Any
 
 import msgspec
 
-from kit.errors import SourceError
-from kit.schema.names import ORDER
-from kit.secrets import scrub
-from kit.sources import paths, points
+from kit.project.errors import SourceError
+from kit.project.secrets import scrub
+from kit.sources import paths
 from kit.sources.base import Reading
 from kit.sources.batch import SEPARATOR, Batch
+from kit.sources.cursor import points
+from kit.sources.cursor.windows import Scan, Window
 from kit.sources.naming import Names, label, own
 from kit.sources.rest import parents, template
 from kit.sources.rest.client import Session, Tally
@@ -26,7 +27,7 @@ from kit.sources.rest.shaping import Shaper
 from kit.sources.rest.stream import Stream, code_of
 from kit.sources.rest.transport import to_body
 from kit.sources.rest.workers import concurrently
-from kit.sources.scan import Scan, Window
+from kit.values.names import ORDER
 
 CURSOR, WINDOW = own(ORDER), own("_kit_window")
 PLACES = 2**32  # each task's records take their places in request order from a range this long

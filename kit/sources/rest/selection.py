@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Raw
 
-from kit.errors import ConfigError, SourceError, nearest
+from kit.project.errors import ConfigError, SourceError, nearest
 from kit.sources import paths
 from kit.sources.batch import Splitter
 from kit.sources.naming import added

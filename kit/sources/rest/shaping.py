@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
-from kit.errors import ConfigError
+from kit.project.errors import ConfigError
 from kit.sources import paths, pieces
 from kit.sources.batch import Batch, as_column
 from kit.sources.calls import call

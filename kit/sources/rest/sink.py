@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from kit.credentials import register_sent
-from kit.errors import ConfigError, SourceError
-from kit.secrets import reveal, scrub
+from kit.project.credentials import register_sent
+from kit.project.errors import ConfigError, SourceError
+from kit.project.secrets import reveal, scrub
 from kit.sources.calls import call
 from kit.sources.paths import Raw
 from kit.sources.pieces import to_json

@@ -10,15 +10,17 @@ from types import CodeType
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin, urlsplit
 
-from kit.credentials import register_sent
 from kit.display.blocks import Block, Grid, Shown
-from kit.errors import ConfigError
-from kit.schema.times import EPOCH
-from kit.secrets import reveal
-from kit.sources import paths, points
+from kit.project.credentials import register_sent
+from kit.project.errors import ConfigError
+from kit.project.secrets import reveal
+from kit.project.system import collector_paused
+from kit.sources import paths
 from kit.sources.base import Extract, Reading, Source
-from kit.sources.cursor import Cursor
-from kit.sources.definition import describe
+from kit.sources.cursor import points
+from kit.sources.cursor.fingerprint import describe
+from kit.sources.cursor.options import Cursor
+from kit.sources.cursor.windows import Window
 from kit.sources.naming import label, labels
 from kit.sources.rest import template
 from kit.sources.rest.client import Client, Judge, lasting, query_of
@@ -27,8 +29,7 @@ from kit.sources.rest.job import Job
 from kit.sources.rest.messages import Request, same_site, segment
 from kit.sources.rest.paging import Paging
 from kit.sources.rest.selection import meta_paths
-from kit.sources.scan import Window
-from kit.system.memory import collector_paused
+from kit.values.times import EPOCH
 
 if TYPE_CHECKING:
     from kit.sources.preview import Preview

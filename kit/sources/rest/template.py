@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
-from kit.errors import ConfigError
-from kit.sources import points
+from kit.project.errors import ConfigError
+from kit.sources.cursor import points
 from kit.sources.rest.messages import text
 
 PLACEHOLDER = re.compile(r"\{(window|parent|record|job)\.([^{}:]+)(?::([^{}]*))?\}")

@@ -13,9 +13,9 @@ from urllib.parse import unquote, urlsplit
 import msgspec
 import urllib3
 
-from kit.config import find_root
-from kit.errors import ConfigError, SourceError
-from kit.secrets import register, scrub
+from kit.project.config import find_root
+from kit.project.errors import ConfigError, SourceError
+from kit.project.secrets import register, scrub
 from kit.sources.rest import formats
 from kit.sources.rest.messages import Page, Request, encoded, text
 

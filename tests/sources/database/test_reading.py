@@ -5,7 +5,7 @@ import pymongo
 import pytest
 
 import kit
-from kit.secrets import scrub
+from kit.project.secrets import scrub
 from kit.sources.database.address import Address
 from kit.sources.spool import Spool
 from tests import servers

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 import pytest
 
 import kit
-from kit.config import current
+from kit.engines.duckdb.warehouse import scratch_connection
+from kit.project.config import current
 from kit.sources.base import Reading
-from kit.warehouse.duckdb import scratch_connection
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kit
-from kit.warehouse.catalog import Catalog
+from kit.engines.catalog import Catalog
 from tests.support import Reply
 
 

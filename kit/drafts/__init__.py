@@ -1,1 +1,0 @@
-"""Drafts: incoming rows, and what they would change in a table."""

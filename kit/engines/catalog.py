@@ -1,0 +1,236 @@
+"""The `_kit` schema: what the kit knows of each table, version by version."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+
+from kit.engines.base import Shape, Warehouse, physical
+from kit.project.errors import ConfigError, WarehouseError, nearest
+from kit.values import types
+from kit.values.names import COMMIT, PREFIX
+from kit.values.types import Column
+
+FORMAT = 1
+HEAD, VERSIONS, COMMITS = "_kit.head", "_kit.versions", "_kit.commits"
+REMOVED = "_kit_removed"  # in an undo table: the commit that updated or deleted the row
+STAMP = {COMMIT: types.INTEGER}
+STATE_TABLES = {
+    VERSIONS: {"name": types.TEXT, "commit_id": types.INTEGER, "entry": types.TEXT},
+    COMMITS: {
+        "commit_id": types.INTEGER,
+        "token": types.TEXT,
+        "committed_at": types.INSTANT,
+        "run_id": types.TEXT,
+        "stage": types.TEXT,
+        "tables": types.TEXT,
+    },
+}
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One version of a table, a view, or a stage's place in the tables whose changes it follows."""
+
+    name: str
+    owner: str
+    kind: Literal["table", "history", "view", "stage"] = "table"
+    commit: int = 0  # that wrote this version
+    created: int = 0
+    restores: int | None = None  # after a rollback or an adoption: the version that this one stands for
+    changed: int = 0  # the last commit that changed its rows or columns
+    reshaped: int = 0  # the last commit that changed its columns or its key
+    horizon: int = 0  # the earliest commit whose rows can still be told
+    columns: tuple[Column, ...] = ()
+    key: tuple[str, ...] = ()
+    order: str | None = None
+    rows: int = 0
+    allow_empty: bool = False
+    state: Any = None  # the source's cursor
+    reads: dict[str, int] = {}  # the version of each table that it was computed from
+    appended: tuple[datetime, int] | None = None  # the run's start, and which of its publishes last appended
+    code: str | None = None  # a hash of the notebook
+    by: tuple[str, ...] = ()  # the groups in which it is rewritten
+    track: tuple[str, ...] | None = None
+    clocked: bool = False  # some of a history's periods were stamped by the clock
+    snapshots: tuple[int, ...] = ()  # a history's full snapshots, in microseconds since 1970
+    definition: str | None = None  # a view's SELECT
+    memo: Any = None  # the gate's
+
+    @property
+    def origin(self) -> int:
+        """The commit whose work this version holds."""
+        return self.commit if self.restores is None else self.restores
+
+    @property
+    def shape(self) -> Shape:
+        return {column.name: column.type for column in self.columns}
+
+
+def side_table(kind: str, table: str) -> str:
+    """Where the kit keeps a table's `undo` log, or its `held`, `seen`, `rejected` or `sent` rows."""
+    return f"_kit.{kind}__{table.removeprefix('_kit.').replace('.', '__')}"
+
+
+def companions(table: str) -> list[str]:
+    """Every table of `_kit` that can hold a copy of a table's rows."""
+    sides = [side_table(kind, table) for kind in ("held", "seen", "rejected", "sent")]
+    return [*sides, *(side_table("undo", name) for name in (table, *sides[:2]))]
+
+
+def own_columns(shape: Shape) -> Shape:
+    """Without the kit's."""
+    return {name: type_ for name, type_ in shape.items() if not name.startswith(PREFIX)}
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """The warehouse at one moment. After a crash a table can be wider than its entry; reads hide that."""
+
+    warehouse: Warehouse
+    shapes: dict[str, Shape]
+    entries: dict[str, Entry]
+    head: int = 0
+    stamp: object | None = None
+
+    @classmethod
+    def read(cls, warehouse: Warehouse) -> "Catalog":
+        sql = warehouse.dialect
+        with warehouse.hold():
+            shapes = warehouse.shapes()
+            if HEAD not in shapes:
+                return cls(warehouse, shapes, {})
+            [(format_, head)] = warehouse.rows(f"SELECT format_version, commit_id FROM {sql.table(HEAD)}")
+            if format_ > FORMAT:
+                raise WarehouseError(
+                    f"The target {warehouse.target.name} is stored in format {format_}, "
+                    f"and this version of the kit reads format {FORMAT}.",
+                    "The warehouse is unchanged.",
+                    "Upgrade the kit.",
+                )
+            entries = _entries(warehouse, "TRUE")
+            if any(entry.shape.keys() - shapes.get(name, {}).keys() for name, entry in entries.items()):
+                shapes = warehouse.shapes()  # on Snowflake, a commit can land between these reads
+            return cls(warehouse, shapes, entries, head, warehouse.stamp())
+
+    def is_current(self) -> bool:
+        return self.stamp is not None and self.stamp == self.warehouse.stamp()
+
+    def create_state_tables(self) -> None:
+        if HEAD in self.shapes:
+            return
+        for table, shape in STATE_TABLES.items():
+            self.warehouse.reshape(table, None, shape)
+        # Last, and with its row: two first runs must meet at one row.
+        self.warehouse.rows(
+            f"CREATE TABLE IF NOT EXISTS {self.warehouse.dialect.table(HEAD)} AS "
+            f"SELECT CAST({FORMAT} AS BIGINT) AS format_version, CAST(0 AS BIGINT) AS commit_id"
+        )
+
+    def tables(self) -> dict[str, Entry]:
+        """The tables and views that stages published, in layer order."""
+        return {
+            name: self.entries[name]
+            for layer in self.warehouse.project.layers
+            for name in sorted(self.entries)
+            if name.startswith(f"{layer}.")
+        }
+
+    def entry(self, table: str) -> Entry:
+        if table not in self.entries:
+            raise self.no_such(table)
+        return self.entries[table]
+
+    def no_such(self, table: str, *drafted: str) -> ConfigError:
+        return ConfigError(
+            f"The target {self.warehouse.target.name} has no table {table}. "
+            + nearest(table, {*self.tables(), *drafted}),
+            next_step="Check the name, or run the stage that makes it.",
+        )
+
+    def shape(self, table: str) -> Shape | None:
+        """The columns that a reader sees, of the kit's tables and of others in its schemas."""
+        if entry := self.entries.get(table):
+            return entry.shape | ({} if entry.kind == "view" else STAMP)
+        shape = self.shapes.get(table)
+        unborn = (
+            shape is not None and COMMIT in shape and HEAD in self.shapes and not table.startswith("_kit.")
+        )
+        return None if unborn else shape
+
+    def is_untidy(self, table: str) -> bool:
+        entry = self.entries[table]
+        return entry.kind != "view" and self.shapes.get(table) != physical(entry.shape | STAMP)
+
+    def select(self, table: str, wanted: Shape | None = None) -> str:
+        """The table's rows, by default in its entry's columns, with `_kit_commit`."""
+        if table not in self.shapes:
+            raise WarehouseError(
+                f"{table} was published, but is gone from the warehouse or hidden from this role.",
+                next_step=f"Restore it, or run `kit drop {table}` and load it again.",
+            )
+        sql = self.warehouse.dialect
+        wanted = self.entries[table].shape if wanted is None else wanted
+        return sql.project(sql.table(table), self.shapes[table], wanted | STAMP)
+
+    def undo_select(self, table: str, wanted: Shape) -> str | None:
+        """The table's replaced and deleted rows, with `_kit_commit` and `_kit_removed`."""
+        sql, undo = self.warehouse.dialect, side_table("undo", table)
+        if undo not in self.shapes:
+            return None
+        return sql.project(sql.table(undo), self.shapes[undo], wanted | STAMP | {REMOVED: types.INTEGER})
+
+    def changed_since(self, table: str, commit: int) -> bool:
+        return any(
+            name not in self.entries or self.entries[name].changed > commit for name in self.bases(table)
+        )
+
+    def versions(self) -> dict[str, list[Entry]]:
+        """Every version that is kept, oldest first."""
+        found: dict[str, list[Entry]] = {}
+        select = f"SELECT name, entry FROM {self.warehouse.dialect.table(VERSIONS)} ORDER BY commit_id"
+        for name, entry in self.warehouse.rows(select) if self.entries else ():
+            found.setdefault(name, []).append(msgspec.json.decode(entry, type=Entry))
+        return found
+
+    def bases(self, table: str) -> set[str]:
+        """The table itself; for a view, the tables under it too."""
+        entry = self.entries.get(table)
+        return {table}.union(*map(self.bases, entry.reads if entry and entry.definition else ()))
+
+    def entries_at(self, commit: int) -> dict[str, Entry]:
+        return _entries(self.warehouse, f"commit_id <= {commit:d}") if self.entries else {}
+
+    def commits(self, where: str = "TRUE") -> list["Commit"]:
+        if HEAD not in self.shapes:
+            return []
+        found = self.warehouse.rows(
+            "SELECT commit_id, committed_at, run_id, stage "
+            f"FROM {self.warehouse.dialect.table(COMMITS)} WHERE {where} ORDER BY commit_id"
+        )
+        return [Commit(*row) for row in found]
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: int
+    at: datetime
+    run: str | None
+    stage: str
+
+
+def take_lock(warehouse: Warehouse) -> None:
+    """Wait for any commit under way, and keep others out until this transaction ends."""
+    warehouse.rows(f"UPDATE {warehouse.dialect.table(HEAD)} SET commit_id = commit_id")
+
+
+def save_entries(warehouse: Warehouse, entries: list[Entry]) -> None:
+    warehouse.insert(VERSIONS, [(e.name, e.commit, msgspec.json.encode(e).decode()) for e in entries])
+
+
+def _entries(warehouse: Warehouse, where: str) -> dict[str, Entry]:
+    found = warehouse.rows(
+        f"SELECT name, entry FROM {warehouse.dialect.table(VERSIONS)} WHERE {where} "
+        "QUALIFY commit_id = MAX(commit_id) OVER (PARTITION BY name)"
+    )
+    return {name: msgspec.json.decode(entry, type=Entry) for name, entry in found}

@@ -1,0 +1,155 @@
+"""The pieces of SQL text that differ between the engines. All other SQL in the kit runs on both."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from typing import Any, ClassVar
+
+from kit.project.errors import ConfigError
+from kit.values import types
+
+JsonPath = Sequence[str | int]
+
+
+class Dialect(ABC):
+    """Each method takes and returns SQL text; types are those of `kit.values.types`."""
+
+    engine: ClassVar[str]  # also sqlglot's name for it
+    type_names: ClassVar[Mapping[str, str]]
+
+    @abstractmethod
+    def name(self, name: str) -> str:
+        """A quoted identifier."""
+
+    @abstractmethod
+    def string(self, value: str) -> str:
+        """A text literal."""
+
+    @abstractmethod
+    def binary(self, value: bytes) -> str:
+        """A binary literal."""
+
+    @abstractmethod
+    def text(self, sql: str, type_: str) -> str:
+        """A plain value as text that loses nothing, the same on both engines. 4.0 and 4.00 are `4`."""
+
+    @abstractmethod
+    def _convert(self, sql: str, old: str, new: str) -> str:
+        """`convert`, between two types that differ and can hold values."""
+
+    @abstractmethod
+    def _round_trip(self, sql: str, old: str, new: str) -> str:
+        """A number after a trip through another number type, or null. It never fails."""
+
+    @abstractmethod
+    def same_json(self, left: str, right: str) -> str:
+        """True where two JSON values are equal by value, or both null."""
+
+    @abstractmethod
+    def pick(self, sql: str, path: JsonPath, type_: str) -> tuple[str, str]:
+        """For a path into JSON: the value as `type_`, null unless it fits exactly; and whatever is there
+        as text, null for a JSON null or a missing field."""
+
+    @abstractmethod
+    def fail(self, message: str, type_: str) -> str:
+        """An expression of `type_` that stops the query with `message`, a text expression, when reached."""
+
+    @abstractmethod
+    def json_text(self, sql: str) -> str:
+        """JSON as compact text. Equal values nearly always give equal text, on both engines."""
+
+    @abstractmethod
+    def hex_number(self, sql: str) -> str:
+        """Up to 15 hexadecimal digits as a number."""
+
+    @abstractmethod
+    def parse_json(self, sql: str) -> str:
+        """Text as the JSON that it spells, or null."""
+
+    def table(self, name: str) -> str:
+        return ".".join(map(self.name, name.split(".")))
+
+    def names(self, names: Iterable[str], alias: str = "") -> str:
+        return ", ".join(f"{alias}.{self.name(name)}" if alias else self.name(name) for name in names)
+
+    def type(self, type_: str) -> str:
+        return self.type_names.get(type_) or type_.upper()  # DECIMAL(p, s) is the same on both
+
+    def null(self, type_: str) -> str:
+        return f"CAST(NULL AS {self.type(type_)})"
+
+    def literal(self, value: Any) -> str:
+        match value:
+            case None:
+                return "NULL"
+            case bool():
+                return str(value).upper()
+            case int():
+                return f"({value:d})" if value < 0 else f"{value:d}"
+            case Decimal() if value.is_finite():
+                return f"({value:f})"
+            case str():
+                return self.string(value)
+            case bytes():
+                return self.binary(value)
+            case float() | Decimal():
+                text, type_ = repr(float(value)), types.DOUBLE
+            case datetime() if value.tzinfo:
+                text, type_ = value.astimezone(UTC).isoformat(" "), types.INSTANT
+            case datetime():
+                text, type_ = value.isoformat(" "), types.TIMESTAMP
+            case date() | time():
+                text, type_ = value.isoformat(), types.DATE if isinstance(value, date) else types.TIME
+            case _:
+                raise ConfigError(f"A {type(value).__name__} cannot be used as a value in a query.")
+        return f"CAST('{text}' AS {self.type(type_)})"
+
+    def convert(self, sql: str, old: str, new: str) -> str:
+        """A value in a wider type, or back in the type that it was widened from."""
+        if old == new:
+            return sql
+        return self.null(new) if types.NULL in (old, new) else self._convert(sql, old, new)
+
+    def fits(self, sql: str, old: str, new: str) -> str:
+        """True where a non-null number is exactly the same in another number type."""
+        if (old, new) == (types.INTEGER, types.DOUBLE):
+            return f"{sql} BETWEEN -{2**53} AND {2**53}"
+        return f"COALESCE({self._round_trip(sql, old, new)} = {sql}, FALSE)"
+
+    def same(self, left: str, right: str, type_: str) -> str:
+        return self.same_json(left, right) if type_ == types.JSON else f"{left} IS NOT DISTINCT FROM {right}"
+
+    def project(self, relation: str, has: Mapping[str, str], wanted: Mapping[str, str]) -> str:
+        """A SELECT of the `wanted` columns and types, from a relation that `has` others."""
+        fields = (
+            self.convert(self.name(name), has[name], type_) if name in has else self.null(type_)
+            for name, type_ in wanted.items()
+        )
+        listed = ", ".join(
+            f"{field} AS {self.name(name)}" for field, name in zip(fields, wanted, strict=True)
+        )
+        return f"SELECT {listed or 'NULL AS kit_nothing'} FROM {relation}"
+
+
+def pick_pattern(type_: str) -> str:
+    """A regular expression for text that converts to a plain type exactly. Its first group is the value."""
+    if type_ == types.INTEGER:
+        return "^(-?[0-9]+)([.]0*)?$"
+    if size := types.digits(type_):
+        return f"^(-?[0-9]+([.][0-9]{{0,{size[1]}}})?)0*$"
+    day, clock = "[0-9]{4}-[0-9]{2}-[0-9]{2}", "[0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6}0*)?)?"
+    moment = f"^({day}([T ]{clock}(Z|[+-][0-9]{{2}}(:?[0-9]{{2}})?)?)?)$"
+    patterns = {
+        types.BOOLEAN: "^(true|false)$",
+        types.DOUBLE: "^(-?[0-9]*[.]?[0-9]+([eE][+-]?[0-9]+)?)$",
+        types.DATE: f"^({day})$",
+        types.TIME: f"^({clock})$",
+        types.TIMESTAMP: moment,
+        types.INSTANT: moment,
+    }
+    if type_ not in patterns:
+        raise ConfigError(
+            f"JSON holds no values of the type {type_}.", next_step="Pick the value as a string."
+        )
+    return patterns[type_]

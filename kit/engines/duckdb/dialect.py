@@ -1,0 +1,126 @@
+"""DuckDB's side of the SQL that differs between the engines."""
+
+import glob
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import ClassVar
+
+from kit.engines.dialect import Dialect, JsonPath, pick_pattern
+from kit.values import types
+
+SORTED_JSON = "kit_sorted_json"  # a function that the warehouse defines
+_CLOCK = "%H:%M:%S.%f"
+
+
+class DuckDBDialect(Dialect):
+    engine = "duckdb"
+    type_names: ClassVar[Mapping[str, str]] = {
+        types.NULL: "VARCHAR",
+        types.BOOLEAN: "BOOLEAN",
+        types.INTEGER: "BIGINT",
+        types.DOUBLE: "DOUBLE",
+        types.TEXT: "VARCHAR",
+        types.BINARY: "BLOB",
+        types.JSON: "JSON",
+        types.DATE: "DATE",
+        types.TIME: "TIME",
+        types.TIMESTAMP: "TIMESTAMP",
+        types.INSTANT: "TIMESTAMP WITH TIME ZONE",
+    }
+
+    def name(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def string(self, value: str) -> str:
+        quoted = "'" + value.replace("'", "''") + "'"
+        # A NUL would end the statement.
+        return "(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in value else quoted
+
+    def binary(self, value: bytes) -> str:
+        return f"unhex('{value.hex()}')"
+
+    def text(self, sql: str, type_: str) -> str:
+        match type_:
+            case types.TEXT:
+                return sql
+            case types.DOUBLE:
+                whole = f"{sql} = trunc({sql}) AND abs({sql}) < 1e16"  # larger ones take an exponent
+                return f"CASE WHEN {whole} THEN CAST(CAST({sql} AS BIGINT) AS VARCHAR) ELSE CAST({sql} AS VARCHAR) END"
+            case types.BINARY:
+                return f"lower(hex({sql}))"
+            case types.TIME:
+                return f"strftime(DATE '2000-01-01' + {sql}, '{_CLOCK}')"
+            case types.TIMESTAMP:
+                return f"strftime({sql}, '%Y-%m-%dT{_CLOCK}')"
+            case types.INSTANT:
+                return f"strftime(make_timestamp(epoch_us({sql})), '%Y-%m-%dT{_CLOCK}Z')"
+        plain = f"CAST({sql} AS VARCHAR)"
+        precision, scale = types.digits(type_) or (0, 0)
+        if scale and scale == precision:
+            plain = f"replace({plain}, '.', '0.')"
+        return f"rtrim(rtrim({plain}, '0'), '.')" if scale else plain
+
+    def _convert(self, sql: str, old: str, new: str) -> str:
+        if new == types.JSON:
+            if types.digits(old):
+                return f"CAST({self.text(sql, old)} AS JSON)"
+            return f"to_json({sql if old in (types.BOOLEAN, types.DOUBLE) else self.text(sql, old)})"
+        if old == types.JSON:
+            plain = f"CASE WHEN starts_with({sql}, '\"') THEN {sql} ->> '$' ELSE CAST({sql} AS VARCHAR) END"
+            return self.convert(plain, types.TEXT, new)
+        if new == types.TEXT:
+            return self.text(sql, old)
+        if new == types.BINARY:
+            return f"unhex({sql})"
+        if types.DOUBLE in (old, new) and types.INTEGER not in (old, new):
+            sql = f"CAST({sql} AS VARCHAR)"  # through its shortest spelling, so that 0.1 stays 0.1
+        return f"CAST({sql} AS {self.type(new)})"
+
+    def _round_trip(self, sql: str, old: str, new: str) -> str:
+        there = f"TRY_CAST(CAST({sql} AS VARCHAR) AS {self.type(new)})"
+        return f"TRY_CAST(CAST({there} AS VARCHAR) AS {self.type(old)})"
+
+    def same_json(self, left: str, right: str) -> str:
+        return (
+            f"CASE WHEN {left} IS NOT DISTINCT FROM {right} THEN TRUE "
+            f"ELSE COALESCE({self.json_text(left)} = {self.json_text(right)}, FALSE) END"
+        )
+
+    def json_text(self, sql: str) -> str:
+        return f"{SORTED_JSON}({sql})"
+
+    def parse_json(self, sql: str) -> str:
+        return f"TRY_CAST({sql} AS JSON)"
+
+    def hex_number(self, sql: str) -> str:
+        return f"CAST('0x' || {sql} AS BIGINT)"
+
+    def pick(self, sql: str, path: JsonPath, type_: str) -> tuple[str, str]:
+        pointer = self.string("".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path))
+        found = f"json_extract_string({sql}, {pointer})"
+        if type_ == types.JSON:
+            return f"CAST(NULLIF(CAST(json_extract({sql}, {pointer}) AS VARCHAR), 'null') AS JSON)", found
+        if type_ == types.TEXT:
+            # The number 1.0 is `1`, as on Snowflake. A string ends with a quote, so it is left alone.
+            plain = f"regexp_replace(json_value({sql}, {pointer}), '[.]0$', '')"
+            return f"json_extract_string({plain}, '$')", found
+        text = found
+        if type_.startswith("decimal"):
+            # The JSON reader would round a long number to a double, so quote every number first.
+            tokens = r'"((?:[^"\\]|\\.)*)"|(-?\d[\d.eE+-]*)'
+            text = rf"""json_extract_string(regexp_replace({sql}, '{tokens}', '"\1\2"', 'g'), {pointer})"""
+        exact = f"regexp_extract({text}, '{pick_pattern(type_)}', 1)"
+        if type_ == types.TIMESTAMP:
+            return f"CAST(TRY_CAST({exact} AS TIMESTAMPTZ) AS TIMESTAMP)", found
+        return f"TRY_CAST({exact} AS {self.type(type_)})", found
+
+    def fail(self, message: str, type_: str) -> str:
+        return f"CAST(error({message}) AS {self.type(type_)})"
+
+
+def read_parquet(files: Iterable[Path | str], by_name: bool = False) -> str:
+    """DuckDB's relation for local files. Parquet's statistics leave NaN out, and must not be trusted."""
+    listed = ", ".join(DuckDBDialect().string(glob.escape(str(file))) for file in files)
+    return (
+        f"read_parquet([{listed}], union_by_name = {by_name}, hive_partitioning = false, can_have_nan = true)"
+    )

@@ -1,0 +1,145 @@
+"""Snowflake's side of the SQL that differs between the engines."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from kit.engines.dialect import Dialect, JsonPath, pick_pattern
+from kit.values import types
+
+FAILURE = "kit says: "  # starts a message raised by `fail`
+_CLOCK = "HH24:MI:SS.FF6"
+
+
+class SnowflakeDialect(Dialect):
+    engine = "snowflake"
+    type_names: ClassVar[Mapping[str, str]] = {
+        types.NULL: "VARCHAR",
+        types.BOOLEAN: "BOOLEAN",
+        types.INTEGER: "NUMBER(19, 0)",  # BIGINT is NUMBER(38, 0), which could not be told from a decimal
+        types.DOUBLE: "DOUBLE",
+        types.TEXT: "VARCHAR",
+        types.BINARY: "BINARY",
+        types.JSON: "VARIANT",
+        types.DATE: "DATE",
+        types.TIME: "TIME(6)",
+        types.TIMESTAMP: "TIMESTAMP_NTZ(6)",
+        types.INSTANT: "TIMESTAMP_LTZ(6)",  # unlike TIMESTAMP_TZ it keeps no offset, so hours are UTC's
+    }
+
+    def name(self, name: str) -> str:
+        return '"' + name.upper().replace('"', '""') + '"'
+
+    def string(self, value: str) -> str:
+        quoted = "'" + value.replace("\\", "\\\\").replace("'", "''") + "'"
+        return "(" + quoted.replace("\0", "' || CHR(0) || '") + ")" if "\0" in value else quoted
+
+    def binary(self, value: bytes) -> str:
+        return f"TO_BINARY('{value.hex()}', 'HEX')"
+
+    def text(self, sql: str, type_: str) -> str:
+        match type_:
+            case types.TEXT:
+                return sql
+            case types.DOUBLE:
+                return _double_text(sql)
+            case types.BINARY:
+                return f"HEX_ENCODE({sql}, 0)"
+            case types.DATE:
+                return f"TO_VARCHAR({sql}, 'YYYY-MM-DD')"
+            case types.TIME:
+                return f"TO_VARCHAR({sql}, '{_CLOCK}')"
+            case types.TIMESTAMP:
+                return f"""TO_VARCHAR({sql}, 'YYYY-MM-DD"T"{_CLOCK}')"""
+            case types.INSTANT:
+                return f"""TO_VARCHAR({sql}, 'YYYY-MM-DD"T"{_CLOCK}"Z"')"""
+            case types.JSON:
+                return self.json_text(sql)
+        _, scale = types.digits(type_) or (0, 0)
+        return _without_zeros(f"CAST({sql} AS {self.type(type_)})") if scale else f"TO_VARCHAR({sql})"
+
+    def _convert(self, sql: str, old: str, new: str) -> str:
+        if new == types.JSON:
+            if types.is_number(old):
+                return f"PARSE_JSON({self.text(sql, old)})"
+            return f"TO_VARIANT({sql if old == types.BOOLEAN else self.text(sql, old)})"
+        if old == types.JSON and new != types.DOUBLE:
+            return self.convert(f"CAST({sql} AS VARCHAR)", types.TEXT, new)
+        if new == types.TEXT:
+            return self.text(sql, old)
+        if new == types.BINARY:
+            return f"TO_BINARY({sql}, 'HEX')"
+        if types.DOUBLE in (old, new) and not {types.INTEGER, types.JSON} & {old, new}:
+            sql = self.text(sql, old)  # through its shortest spelling, so that 0.1 stays 0.1
+        return f"CAST({readable(sql, new) if old == types.TEXT else sql} AS {self.type(new)})"
+
+    def _round_trip(self, sql: str, old: str, new: str) -> str:
+        there = self._try(self.text(sql, old), new)
+        return self._try(self.text(there, new), old)
+
+    def _try(self, text: str, type_: str) -> str:
+        value = f"TRY_CAST({readable(text, type_)} AS {self.type(type_)})"
+        if type_ == types.INTEGER:
+            return f"CASE WHEN {value} BETWEEN -{2**63} AND {2**63 - 1} THEN {value} END"
+        return value
+
+    def json_text(self, sql: str) -> str:
+        return f"TO_JSON({sql})"
+
+    def parse_json(self, sql: str) -> str:
+        return f"TRY_PARSE_JSON({sql})"
+
+    def hex_number(self, sql: str) -> str:
+        return f"TO_NUMBER({sql}, '{'X' * 15}')"
+
+    def same_json(self, left: str, right: str) -> str:
+        return f"{left} IS NOT DISTINCT FROM {right}"
+
+    def pick(self, sql: str, path: JsonPath, type_: str) -> tuple[str, str]:
+        for key in map(str, path):
+            member = f"GET({sql}, {self.string(key)})"
+            sql = f"COALESCE(GET({sql}, {key}), {member})" if key.isascii() and key.isdigit() else member
+        found = f"CAST({sql} AS VARCHAR)"
+        if type_ == types.JSON:
+            return f"STRIP_NULL_VALUE({sql})", found
+        if type_ == types.TEXT:
+            return f"CASE WHEN TYPEOF({sql}) NOT IN ('OBJECT', 'ARRAY') THEN {found} END", found
+        exact = f"REGEXP_SUBSTR({found}, '{pick_pattern(type_)}', 1, 1, 'e', 1)"
+        if type_ == types.TIMESTAMP:
+            return f"CAST({self._try(exact, types.INSTANT)} AS {self.type(type_)})", found
+        if type_ == types.DOUBLE:  # as text, a double would lose digits
+            return f"COALESCE(AS_DOUBLE({sql}), {self._try(exact, type_)})", found
+        return self._try(exact, type_), found
+
+    def fail(self, message: str, type_: str) -> str:
+        # Snowflake has no function that raises, but a failed conversion quotes its text.
+        return f"CAST(TO_VARIANT(CAST('{FAILURE}' || {message} AS NUMBER)) AS {self.type(type_)})"
+
+
+def readable(text: str, type_: str) -> str:
+    """Text that is to be cast. After any form of clock, Snowflake reads an offset only as +HH:MM."""
+    if type_ not in (types.TIMESTAMP, types.INSTANT):
+        return text
+    hours = "(:[0-9.]+[+-][0-9][0-9])"
+    with_minutes = rf"REGEXP_REPLACE({text}, '{hours}$', '\\1:00')"
+    return rf"REGEXP_REPLACE({with_minutes}, '{hours}([0-9][0-9])$', '\\1:\\2')"
+
+
+def _without_zeros(decimal: str) -> str:
+    return f"RTRIM(RTRIM(TO_VARCHAR({decimal}), '0'), '.')"
+
+
+def _double_text(sql: str) -> str:
+    """The shortest spelling that reads back the same, as DuckDB and Python write it.
+    Snowflake's own conversion drops digits, so try 15, 16 and 17 of them."""
+    short, longer, full = (f"TO_VARCHAR({sql}, 'FM9.{'0' * places}EEEEE')" for places in (14, 15, 16))
+    digits = (
+        f"CASE {sql} WHEN TRY_CAST({short} AS DOUBLE) THEN {short} "
+        f"WHEN TRY_CAST({longer} AS DOUBLE) THEN {longer} ELSE {full} END"
+    )
+    positional = _without_zeros(f"TRY_TO_NUMBER({digits}, 'TM', 38, 20)")
+    return (
+        f"CASE WHEN {sql} = 0 THEN '0' "
+        f"WHEN ABS({sql}) >= CAST('inf' AS DOUBLE) THEN LOWER(TO_VARCHAR({sql})) "  # NaN is above infinity
+        f"WHEN ABS({sql}) >= 1e-4 AND ABS({sql}) < 1e16 THEN {positional} "
+        rf"ELSE REGEXP_REPLACE({digits}, '[.]?0*E([+-])0?([0-9]{{2,3}})$', 'e\\1\\2') END"
+    )

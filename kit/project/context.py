@@ -1,0 +1,113 @@
+"""What `kit run` tells a stage's process, and where the stage answers."""
+
+import os
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from kit.project.secrets import scrub
+from kit.project.system import replace_file
+
+VARIABLE = "KIT_RUN"
+
+
+class Options(msgspec.Struct, kw_only=True):
+    """What a run passes on to each of its stages."""
+
+    full_refresh: bool = False
+    discard_history: list[str] = []
+    backfill: bool = False
+    reset_cursor: bool = False
+    keep_cursor: bool = False
+    reconcile: Literal["report", "fix"] | None = None
+
+
+class RunContext(Options, kw_only=True):
+    """Travels as JSON in the KIT_RUN environment variable."""
+
+    id: str
+    stage: str
+    target: str
+    folder: str  # the run's own folder
+    started: datetime  # a resumed run and a retry keep the first try's time
+    params: dict[str, Any] = {}  # this stage's parameters, without secrets; they also fill suite parameters
+    upstream: list[str] | None = None  # the stages whose tables this one may read; None allows all
+    resume: bool = False
+
+    def file(self, suffix: str) -> Path:
+        """This stage's file of one kind in the run's folder."""
+        return Path(self.folder) / f"{self.stage.replace('/', '.')}{suffix}"
+
+    def read_outcome(self) -> "Outcome":
+        file = self.file(".outcome.json")
+        return msgspec.json.decode(file.read_bytes(), type=Outcome) if file.exists() else Outcome()
+
+    def write_outcome(self, outcome: "Outcome") -> None:
+        replace_file(self.file(".outcome.json"), msgspec.json.encode(scrub(msgspec.to_builtins(outcome))))
+
+
+class Notice(msgspec.Struct, frozen=True):
+    """Something that a person should hear of. It holds no row values, so an alert may carry it."""
+
+    kind: Literal["warning", "quarantine", "schema_change", "deprecation", "info"]
+    table: str
+    message: str
+
+
+class TableReceipt(msgspec.Struct, kw_only=True):
+    """received = filtered + duplicate + quarantined + inserted + updated + unchanged, except in history."""
+
+    kind: Literal["table", "history", "view"] = "table"
+    refresh: Literal["skipped", "incremental", "rebuilt"] | None = None  # of a derived table
+    reason: str | None = None  # why it was refreshed that way
+    requests: int = 0
+    retries: int = 0
+    declared_total: int | None = None
+    received: int = 0
+    filtered: int = 0
+    duplicate: int = 0
+    quarantined: int = 0
+    inserted: int = 0
+    updated: int = 0
+    unchanged: int = 0
+    deleted: int = 0
+    rows: int = 0  # in the table afterwards
+    cursor_before: Any = None
+    cursor_after: Any = None
+    schema_changes: list[str] = []
+    key: list[str] = []
+    columns: dict[str, str] = {}
+    reads: list[str] = []  # the tables it was computed from
+    source: str | None = None
+    parent: str | None = None  # the table of the parent stream
+
+
+def add_receipts(total: dict[str, TableReceipt], later: dict[str, TableReceipt]) -> None:
+    """For a table committed more than once, the counts add up and the rest is as it was last."""
+    read = ("requests", "retries", "received", "filtered", "duplicate", "quarantined")
+    written = ("inserted", "updated", "unchanged", "deleted", "schema_changes")
+    for table, receipt in later.items():
+        if first := total.get(table):
+            sums = {name: getattr(first, name) + getattr(receipt, name) for name in (*read, *written)}
+            receipt = msgspec.structs.replace(receipt, cursor_before=first.cursor_before, **sums)
+        total[table] = receipt
+
+
+class Outcome(msgspec.Struct, kw_only=True):
+    """What a stage did. The stage rewrites it as it goes, so it survives a failure."""
+
+    published: bool = False  # it published, and drafted nothing afterwards
+    commits: list[int] = []
+    tables: dict[str, TableReceipt] = {}
+    gates: dict[str, dict[str, Any]] = {}  # Great Expectations result JSON; it holds row values
+    notices: list[Notice] = []
+    reads: list[str] = []
+    sent: list[dict[str, Any]] = []
+    reconciled: dict[str, dict[str, Any]] = {}
+
+
+def current_run() -> RunContext | None:
+    text = os.environ.get(VARIABLE)
+    return msgspec.json.decode(text, type=RunContext) if text else None

@@ -1,0 +1,49 @@
+"""What several parts of the kit ask of the interpreter and the operating system."""
+
+import gc
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import psutil
+
+
+def replace_file(file: Path, content: bytes, mode: int = 0o666, durable: bool = False) -> None:
+    """Write so that a reader never sees half a file. A `durable` one also outlasts a power loss."""
+    partial = file.with_name(f".{file.name}.partial")
+    with open(partial, "wb", opener=lambda path, flags: os.open(path, flags, mode)) as opened:
+        opened.write(content)
+        if durable:
+            opened.flush()
+            os.fsync(opened.fileno())
+    for _ in range(20):
+        with suppress(PermissionError):  # Windows refuses while a reader has the file open
+            partial.replace(file)
+            return
+        time.sleep(0.05)
+    partial.replace(file)
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Looking for cycles would take a third of such work's time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def kill_tree(process: "psutil.Process") -> None:
+    import psutil
+
+    with suppress(psutil.Error):
+        for member in (*process.children(recursive=True), process):
+            with suppress(psutil.Error):
+                member.kill()

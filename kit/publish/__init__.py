@@ -1,1 +1,0 @@
-"""From drafts to committed rows: quarantine, the gate, and the one transaction."""

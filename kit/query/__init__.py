@@ -1,0 +1,1 @@
+"""Queries: the Ibis backend, definitions, lineage and incremental refresh."""

@@ -1,0 +1,205 @@
+"""One read-only Ibis backend for both engines. It looks tables up when a query runs, so that a table
+handed out earlier shows the newest draft, and the stored rows after a publish."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import ibis
+import ibis.expr.datatypes as dt
+import ibis.expr.operations as ops
+from ibis.backends import BaseBackend
+
+from kit.engines.base import Shape, Warehouse
+from kit.project.errors import ConfigError
+from kit.project.system import collector_paused
+from kit.values import types
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+StandIn = Callable[[str], str | None]
+_numbers = count(1)
+
+
+@dataclass
+class Compiled:
+    select: str = ""
+    tables: set[str] = field(default_factory=set)  # every name that it reads
+    replaced: set[str] = field(default_factory=set)  # those for which a SELECT stands in
+
+
+class Backend(BaseBackend):
+    name = "kit"
+
+    def __init__(self, warehouse: Warehouse, stand_in: StandIn) -> None:
+        super().__init__(next(_numbers))  # Ibis tells backends apart by these arguments
+        self.warehouse, self.stand_in = warehouse, stand_in
+        self.unnamed: dict[str, str] = {}  # the SELECTs behind tables that are in no layer
+        self._queries: dict[str, Any] = {}
+
+    @cached_property
+    def compiler(self) -> Any:
+        with collector_paused():  # Ibis imports the compiler of every engine
+            from kit.query.translate.compiler import make_compiler
+
+            return make_compiler(self.warehouse.dialect, self._queries)
+
+    @property
+    def dialect(self) -> Any:
+        return self.compiler.dialect
+
+    def named(self, table: str, shape: Mapping[str, Any]) -> ibis.Table:
+        layer, _, name = table.rpartition(".")
+        # Ibis can do little with its null type, and such a column is stored as text.
+        schema = ibis.schema({c: types.TEXT if type_ == types.NULL else type_ for c, type_ in shape.items()})
+        return ops.DatabaseTable(name, schema, self, ops.Namespace(database=layer or None)).to_expr()
+
+    def from_select(self, select: str, shape: Shape | None = None) -> ibis.Table:
+        """A table over the kit's own SQL."""
+        name = f"kit_rows_{next(_numbers)}"
+        self.unnamed[name] = select
+        return self.named(name, shape or self.warehouse.describe(select))
+
+    def from_query(self, tree: Any) -> ibis.Table:
+        """A table over a user's translated query."""
+        text = tree.sql(self.warehouse.dialect.engine)
+        self._queries[text] = tree
+        schema = ibis.schema(
+            tree.meta.get("schema") or self.warehouse.describe(self.render(tree.copy()).select)
+        )
+        return ops.SQLQueryResult(text, schema, self).to_expr()
+
+    def render(self, tree: Any, stand_in: StandIn | None = None) -> Compiled:
+        from sqlglot import UnsupportedError
+
+        from kit.query.translate.compiler import render
+
+        compiled = Compiled()
+
+        def look_up(table: str) -> str | None:
+            select = (stand_in or self.stand_in)(table) or self.unnamed.get(table)
+            compiled.tables.add(table)
+            compiled.replaced.update([table] if select else [])
+            return select
+
+        try:
+            compiled.select = render(tree, self.warehouse.dialect, look_up)
+        except UnsupportedError as error:
+            raise ConfigError(f"This query cannot run on {self.warehouse.dialect.engine}: {error}") from None
+        return compiled
+
+    def translate(self, expr: ibis.Expr, stand_in: StandIn | None = None, **options: Any) -> Compiled:
+        self._run_pre_execute_hooks(expr)
+        try:
+            tree = self.compiler.to_sqlglot(expr, limit=options.get("limit"), params=options.get("params"))
+        except ibis.IbisError as error:
+            raise ConfigError(
+                f"This expression cannot run on {self.warehouse.dialect.engine}: {error}"
+            ) from None
+        return self.render(tree, stand_in)
+
+    def compile(self, expr: ibis.Expr, /, **options: Any) -> str:
+        return self.translate(expr, **options).select
+
+    def to_pyarrow(self, expr: ibis.Expr, /, **options: Any) -> Any:
+        table = self._arrow(expr, **options)
+        if isinstance(expr, ibis.Table):
+            return table
+        return table[0] if isinstance(expr, ibis.Column) else table[0][0]
+
+    def _arrow(self, expr: ibis.Expr, **options: Any) -> "pa.Table":
+        return _conform(self.warehouse.arrow(self.compile(expr, **options)), expr.as_table().schema())
+
+    def to_pyarrow_batches(self, expr: ibis.Expr, /, *, chunk_size: int = 1_000_000, **options: Any) -> Any:
+        import pyarrow as pa
+
+        schema, select = expr.as_table().schema(), self.compile(expr, **options)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            for batch in self.warehouse.batches(select):
+                yield from _conform(pa.Table.from_batches([batch]), schema).to_batches(chunk_size)
+
+        return pa.RecordBatchReader.from_batches(schema.to_pyarrow(), batches())
+
+    def execute(self, expr: ibis.Expr, /, **options: Any) -> Any:
+        from ibis.formats.pandas import PandasData
+
+        table, schema = self._arrow(expr, **options), expr.as_table().schema()
+        frame = table.to_pandas()
+        for name, dtype in schema.items():
+            large = dtype.is_integer() and table[name].null_count and frame[name].abs().max() >= 2**53
+            if dtype.is_nested() or large:  # pandas would make such integers doubles
+                frame[name] = type(frame[name])(table[name].to_pylist(), dtype=object)
+                schema = ibis.schema({**schema, name: dtype if dtype.is_nested() else dt.unknown})
+        return expr.__pandas_result__(PandasData.convert_table(frame, schema), schema=schema)
+
+    def to_polars(self, expr: ibis.Expr, /, **options: Any) -> Any:
+        import polars
+
+        frame = polars.DataFrame(self._arrow(expr, **options))
+        if isinstance(expr, ibis.Table):
+            return frame
+        return frame.to_series() if isinstance(expr, ibis.Column) else frame.item()
+
+    def _register_in_memory_table(self, op: ops.InMemoryTable) -> None:
+        from kit.sources.frames import ingest_frame
+
+        rows, _ = ingest_frame(
+            self.warehouse,
+            op.data.to_pyarrow(op.schema),
+            [name for name, dtype in op.schema.items() if dtype.is_json()],
+            keep_nested=self.warehouse.dialect.engine == "duckdb",  # Snowflake's arrays are JSON already
+        )
+        self.unnamed[op.name.lower()] = f"SELECT * FROM {rows}"
+
+    def _register_udfs(self, expr: ibis.Expr) -> None:
+        for call in expr.op().find(ops.ScalarUDF):
+            if call.__input_type__.name != "BUILTIN":
+                raise ConfigError(
+                    f"The Python function {call.__func_name__} cannot run inside the warehouse.",
+                    next_step="Apply it to `to_pandas()` or `to_polars()`, and write the result.",
+                )
+
+    def _cached_table(self, table: ibis.Table) -> ibis.Table:
+        return self.from_select(f"SELECT * FROM {self.warehouse.materialize(self.compile(table))}")
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise ConfigError(
+            "The kit's Ibis backend only runs expressions.",
+            next_step="Use table, sql and write of the stage, or table and sql of kit.connect().",
+        )
+
+    create_table = drop_table = create_view = drop_view = table = list_tables = sql = _refuse
+    _get_sql_string_view_schema = _refuse
+    version = property(lambda self: ibis.__version__)
+
+    def _make_memtable_finalizer(self, name: str) -> None:
+        """Work relations go when the warehouse closes."""
+
+    def disconnect(self) -> None:
+        self.warehouse.close()
+
+
+def _conform(table: "pa.Table", schema: ibis.Schema) -> "pa.Table":
+    """A result in the expression's names and types."""
+    import pyarrow as pa
+
+    by_name = all(table.column_names.count(name.lower()) == 1 for name in schema.names)
+    columns = []
+    for place, wanted in enumerate(schema.to_pyarrow()):
+        column = table[wanted.name.lower() if by_name else place]
+        if pa.types.is_nested(wanted.type) and not pa.types.is_nested(column.type):
+            column = pa.array([text and json.loads(text) for text in column.to_pylist()], wanted.type)
+        elif pa.types.is_null(wanted.type):
+            column = pa.nulls(len(column))
+        elif column.type != wanted.type:
+            # Where Ibis guessed a type that would lose digits, the engine's stays.
+            with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                column = column.cast(wanted.type)
+        columns.append(column)
+    return pa.table(columns, list(schema.names))

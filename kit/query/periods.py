@@ -1,0 +1,57 @@
+"""Reading history tables."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime
+
+import ibis
+
+from kit.project.errors import ConfigError, nearest
+from kit.values import types
+from kit.values.names import PREFIX, free_name, names
+from kit.values.times import instant
+from kit.values.types import PERIOD
+
+
+def valid_at(history: ibis.Table, when: str | date | datetime) -> ibis.Table:
+    """The version of each key that was valid at a time. A date means its midnight in UTC."""
+    valid = _covers(history, ibis.literal(instant(when), types.INSTANT))
+    return history.filter(valid)
+
+
+def join_valid(
+    facts: ibis.Table,
+    history: ibis.Table,
+    on: str | Sequence[str] | Mapping[str, str],
+    at: str,
+    suffix: str = "_right",
+) -> ibis.Table:
+    """Each fact with the version that was valid at the time in its column `at`, or with nulls if none was.
+
+    `on` names the key's columns, or maps the facts' names to the history's. A column that both have
+    comes with `suffix`.
+    """
+    pairs = dict(on) if isinstance(on, Mapping) else {name: name for name in names(on)}
+    for table, wanted in ((facts, [*pairs, at]), (history, list(pairs.values()))):
+        for name in (name for name in wanted if name not in table.columns):
+            raise ConfigError(f"kit.join_valid: there is no column {name}. {nearest(name, table.columns)}")
+    wanted = [
+        n for n in history.columns if n not in PERIOD and n not in pairs.values() and not n.startswith(PREFIX)
+    ]
+    added: dict[str, ibis.Value] = {}
+    for name in wanted:
+        free = free_name(name + suffix, {*facts.columns, *wanted, *added}) if name in facts.columns else name
+        added[free] = history[name]
+    matches = [facts[left] == history[right] for left, right in pairs.items()]
+    valid = _covers(history, facts[at].cast(types.INSTANT))
+    return facts.left_join(history, [*matches, valid], rname="kit_{name}_of_history").select(
+        *facts.columns, **added
+    )
+
+
+def _covers(history: ibis.Table, time: ibis.Value) -> ibis.Value:
+    if not {"valid_from", "valid_to"} <= set(getattr(history, "columns", ())):
+        raise ConfigError(
+            "This is not a history table, which has valid_from and valid_to.",
+            next_step="Pass stage.table(name).",
+        )
+    return (history.valid_from <= time) & (history.valid_to.isnull() | (time < history.valid_to))

@@ -1,0 +1,1 @@
+"""Ibis expressions and users' SQL as each engine's SQL."""

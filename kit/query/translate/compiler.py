@@ -1,0 +1,87 @@
+"""Ibis expressions and sqlglot trees as the warehouse's SQL."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NoReturn
+
+import sqlglot
+from sqlglot import ErrorLevel, UnsupportedError, exp
+
+from kit.engines.dialect import Dialect
+from kit.query.translate.nodes import SPLICE, Node, spliced, table_of
+
+_IN_UTC = "due to timezone handling"  # sqlglot's warning does not apply: every session is in UTC
+
+
+def make_compiler(dialect: Dialect, queries: Mapping[str, exp.Query]) -> Any:
+    """Ibis's compiler for the engine, taught `kit.pick` and the queries that were already translated."""
+    from ibis.common.exceptions import UnsupportedOperationError
+
+    if dialect.engine == "snowflake":
+        from kit.query.translate.snowflake_compiler import Compiler as Base
+    else:
+        from ibis.backends.sql.compilers import DuckDBCompiler as Base  # type: ignore[no-redef]
+
+    class Compiler(Base):
+        SIMPLE_OPS: ClassVar[dict[type, str]] = {}  # or Ibis would define its methods again, over ours
+
+        def visit_Pick(self, op: Any, *, columns: list[Node], **_: Any) -> Node:
+            return spliced(
+                op.sql(dialect, [f"\0{place}\0" for place in range(len(columns))]).split("\0"), columns
+            )
+
+        def visit_SQLQueryResult(self, op: Any, *, query: str, **_: Any) -> Node:
+            if any(common.recursive for common in queries[query].find_all(exp.With)):
+                # Ibis rebuilds an outermost WITH, and loses RECURSIVE.
+                return exp.select("*").from_(queries[query].subquery("recursive_rows")).subquery()
+            return queries[query].subquery()
+
+        def visit_Hash(self, op: Any, **_: Any) -> NoReturn:
+            raise UnsupportedOperationError(
+                f"{type(op).__name__.lower()}() differs between DuckDB and Snowflake."
+            )
+
+        visit_TypeOf = visit_Hash
+
+    return Compiler()
+
+
+def render(tree: Node, dialect: Dialect, stand_in: Callable[[str], str | None]) -> str:
+    """The SQL of `tree`, which is used up. Each table for which `stand_in` has a SELECT gives way to it."""
+    _list_tuples(tree)
+    own = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
+    for table in list(tree.find_all(exp.Table)):
+        name = table_of(table)
+        if name and name not in own and (select := stand_in(name)) is not None:
+            if not table.alias:
+                table.set("alias", exp.TableAlias(this=table.this.copy()))
+            table.set("db", None)
+            table.set("this", exp.var(f"({select})"))
+    for column in tree.find_all(exp.Column):
+        column.set("db", None)
+    if dialect.engine == "snowflake":
+        for identifier in tree.find_all(exp.Identifier):
+            identifier.set("this", identifier.name.upper())
+    generator = sqlglot.Dialect.get_or_raise(dialect.engine).generator(unsupported_level=ErrorLevel.IGNORE)
+
+    def text(node: Node) -> str:
+        written = generator.generate(node, copy=False)
+        for message in generator.unsupported_messages:
+            if _IN_UTC not in message:
+                raise UnsupportedError(message)
+        return written
+
+    for splice in reversed([call for call in tree.find_all(exp.Anonymous) if call.this == SPLICE]):
+        parts = [
+            part.name if isinstance(part, exp.Var) else f"({text(part.copy())})"
+            for part in splice.expressions
+        ]
+        splice.replace(exp.var("".join(parts)))
+    return text(tree)
+
+
+def _list_tuples(tree: Node) -> None:
+    """Ibis leaves some nodes in tuples, such as a window's order, and sqlglot's searches do not look there."""
+    for node in tree.walk():
+        for key, parts in list(node.args.items()):
+            if isinstance(parts, tuple):
+                node.set(key, [part.copy() if isinstance(part, exp.Expr) else part for part in parts])

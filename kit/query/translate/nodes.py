@@ -1,0 +1,28 @@
+"""Building and reading sqlglot's nodes."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from sqlglot import exp
+
+Node = Any  # sqlglot types its nodes' arguments too loosely to check
+SPLICE = "KIT_SPLICE"
+
+
+def sql(template: str, *nodes: Node) -> Node:
+    """SQL text that stays as written, in which {0}, {1} and so on stand for nodes."""
+    return spliced(re.split(r"\{(\d+)\}", template), nodes)
+
+
+def spliced(pieces: Sequence[str], nodes: Sequence[Node]) -> Node:
+    """Text and numbers of nodes by turns. The nodes must stay nodes until tables have their names."""
+    parts = [nodes[int(piece)].copy() if at % 2 else exp.var(piece or " ") for at, piece in enumerate(pieces)]
+    return exp.Tuple(expressions=[exp.Anonymous(this=SPLICE, expressions=parts)])
+
+
+def table_of(table: exp.Table) -> str | None:
+    """`layer.table`, or a bare name; None for a function, or a table in another database."""
+    if not isinstance(table.this, exp.Identifier) or table.catalog:
+        return None
+    return ".".join(part.name for part in table.parts).lower()

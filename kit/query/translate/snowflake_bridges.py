@@ -1,0 +1,165 @@
+"""Snowflake SQL that gives DuckDB's answer where Snowflake's own would silently differ. Ibis expressions
+and DuckDB-dialect queries share it."""
+
+import re
+
+from sqlglot import exp
+from sqlglot.errors import UnsupportedError
+
+from kit.engines.snowflake.dialect import SnowflakeDialect, readable
+from kit.query.translate.nodes import Node, sql
+from kit.values import types
+
+SNOWFLAKE = SnowflakeDialect()
+TIME_ELEMENTS = {
+    "%Y": "YYYY",
+    "%y": "YY",
+    "%m": "MM",
+    "%B": "MMMM",
+    "%b": "MON",
+    "%d": "DD",
+    "%a": "DY",
+    "%H": "HH24",
+    "%I": "HH12",
+    "%M": "MI",
+    "%S": "SS",
+    "%f": "FF6",
+    "%g": "FF3",
+    "%p": "AM",
+}
+# What RE2 has and POSIX lacks, then the escapes and sets inside which that means nothing.
+_BEYOND_POSIX = re.compile(
+    r"(?P<lazy>[*+?]|\{\d+,?\d*\})\?|(?P<group>\()\?:|(?P<other>\(\?.|\\[ApPQz]|\\x\{|\A\Z)"
+    r"|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^]\\])*\]"
+)
+
+
+def double(value: Node) -> Node:
+    if isinstance(value, exp.Distinct):
+        return exp.Distinct(expressions=[double(one) for one in value.expressions])
+    return exp.Cast(this=value, to=exp.DataType.build("double"))
+
+
+def divide(left: Node, right: Node) -> Node:
+    """Snowflake divides exact numbers to six places, and fails on zero."""
+    return sql("CASE WHEN {1} = 0 THEN {0} * CAST('inf' AS DOUBLE) ELSE {0} / {1} END", double(left), right)
+
+
+def as_text(value: Node, type_: str) -> Node:
+    moment = "RTRIM(RTRIM(TO_VARCHAR({0}, '%sHH24:MI:SS.FF6'), '0'), '.')"
+    templates = {
+        types.DOUBLE: f"REGEXP_REPLACE({SNOWFLAKE.text('{0}', types.DOUBLE)}, '^(-?[0-9]+)$', '\\\\1.0')",
+        types.DATE: SNOWFLAKE.text("{0}", types.DATE),
+        types.TIME: moment % "",
+        types.TIMESTAMP: moment % "YYYY-MM-DD ",
+        types.INSTANT: moment % "YYYY-MM-DD " + " || '+00'",
+        types.JSON: "TO_JSON({0})",
+    }
+    if type_ == types.BINARY:
+        raise UnsupportedError("binary values are spelt differently as text on DuckDB and Snowflake")
+    return sql(templates.get(type_, "CAST({0} AS VARCHAR)"), value)
+
+
+def cast(value: Node, old: str, new: str, lenient: bool = False) -> Node:
+    if new == types.TEXT:
+        return value if old == new else as_text(value, old)
+    if new == types.JSON:
+        parse = "TRY_PARSE_JSON" if lenient else "PARSE_JSON"
+        return sql(parse + "({0})" if old == types.TEXT else "TO_VARIANT({0})", value)
+    if (old, new) == (types.DOUBLE, types.INTEGER):  # DuckDB rounds a half to the even side
+        value = sql("CASE WHEN ABS(MOD({0}, 1)) = 0.5 THEN 2 * ROUND({0} / 2) ELSE {0} END", value)
+    if lenient and (old in (types.TEXT, types.JSON) or (types.is_number(old) and types.is_number(new))):
+        text = (
+            SNOWFLAKE.text("{0}", old) if old == types.DOUBLE else "CAST({0} AS VARCHAR)"
+        )  # it takes only text
+        return sql(f"TRY_CAST({readable(text, new)} AS {SNOWFLAKE.type(new)})", value)
+    return sql(
+        f"CAST({readable('{0}', new) if old == types.TEXT else '{0}'} AS {SNOWFLAKE.type(new)})", value
+    )
+
+
+def weeks_between(start: Node, end: Node) -> Node:
+    """DuckDB counts whole weeks, and Snowflake Mondays."""
+    return sql("CAST(TRUNC(DATEDIFF(day, {0}, {1}) / 7) AS BIGINT)", start, end)
+
+
+def time_model(pattern: Node) -> Node:
+    """A strftime pattern as Snowflake's format."""
+
+    def element(found: re.Match[str]) -> str:
+        if not found[0].startswith("%"):
+            return f'"{found[0]}"' if re.search(r"\w", found[0]) else found[0]
+        if found[0] not in TIME_ELEMENTS:
+            raise UnsupportedError(f"Snowflake has no match for {found[0]} in a time format")
+        return TIME_ELEMENTS[found[0]]
+
+    if not pattern.is_string:
+        raise UnsupportedError("a time format must be a constant")
+    return exp.Literal.string(re.sub("%.?|[^%]+", element, pattern.name))
+
+
+def posix(pattern: Node, only_tested: bool = False) -> Node:
+    """A constant pattern for Snowflake. Greed and the numbers of groups do not change whether it matches."""
+
+    def part(found: re.Match[str]) -> str:
+        if found.lastgroup == "other" or (found.lastgroup and not only_tested):
+            what = found[0] or "empty pattern"
+            raise UnsupportedError(f"Snowflake's regular expressions have no {what}, as in '{pattern.name}'")
+        return found[found.lastgroup or 0]
+
+    return exp.Literal.string(_BEYOND_POSIX.sub(part, pattern.name)) if pattern.is_string else pattern
+
+
+def search(text: Node, pattern: Node) -> Node:
+    """REGEXP_LIKE would match only the whole text."""
+    return sql("REGEXP_COUNT({0}, {1}) > 0", text, posix(pattern, only_tested=True))
+
+
+def extract(text: Node, pattern: Node, group: Node) -> Node:
+    return sql(
+        "COALESCE(REGEXP_SUBSTR({0}, {1}, 1, 1, 'ce', {2}), LEFT({0}, 0))", text, posix(pattern), group
+    )
+
+
+def joined(separator: Node, parts: list[Node]) -> Node:
+    """CONCAT_WS would be null if any part is."""
+    present = exp.Anonymous(this="ARRAY_CONSTRUCT_COMPACT", expressions=parts)
+    return sql("ARRAY_TO_STRING({0}, {1})", present, separator)
+
+
+def element(value: Node) -> Node:
+    """A value for an array, in which SQL's null would be dropped or spelt `undefined`."""
+    return sql("COALESCE(TO_VARIANT({0}), PARSE_JSON('null'))", value)
+
+
+def spread_windows(tree: Node) -> None:
+    """Where a bridge wrapped a windowed aggregate, move OVER inward to the aggregates themselves."""
+    for window in list(tree.find_all(exp.Window)):
+        if not isinstance(window.this, exp.Tuple | exp.Cast | exp.Case | exp.If | exp.Paren):
+            continue
+        body = window.this.pop()
+        outermost = body.walk(prune=lambda node: isinstance(node, exp.AggFunc | exp.WithinGroup))
+        for aggregate in [node for node in outermost if isinstance(node, exp.AggFunc | exp.WithinGroup)]:
+            aggregate.replace(over := window.copy())
+            over.set("this", aggregate)
+        window.replace(body)
+
+
+def flatten_unnests(tree: Node) -> None:
+    """UNNEST among a SELECT's columns as a join to FLATTEN, which keeps empty text and gives no row for []."""
+    for select in list(tree.find_all(exp.Select)):
+        fields = (node for field in select.expressions for node in field.find_all(exp.Explode))
+        unnests = [node for node in fields if node.parent_select is select]
+        if len({node.this for node in unnests}) > 1:
+            raise UnsupportedError("one SELECT can unnest only one array")
+        if not unnests:
+            continue
+        items = exp.Explode(this=exp.Kwarg(this=exp.var("INPUT"), expression=unnests[0].this.copy()))
+        alias = exp.TableAlias(this=exp.to_identifier("kit_item"))
+        if not select.args.get("from_"):
+            select.from_("(SELECT 1 AS one) AS kit_one", copy=False)
+        select.append("joins", exp.Join(this=exp.Lateral(this=items, alias=alias)))
+        for unnest in unnests:
+            unnest.replace(
+                exp.Anonymous(this="STRIP_NULL_VALUE", expressions=[exp.column("value", "kit_item")])
+            )

@@ -1,0 +1,154 @@
+"""Ibis's Snowflake compiler, made to give the rows that its DuckDB compiler gives, or to refuse."""
+
+from typing import Any, ClassVar
+
+import ibis.expr.operations as ops
+from ibis.backends.sql.compilers.snowflake import SnowflakeCompiler
+from ibis.backends.sql.rewrites import exclude_unsupported_window_frame_from_ops
+from ibis.common.exceptions import UnsupportedOperationError
+from sqlglot import exp
+from sqlglot.errors import UnsupportedError
+
+from kit.query.translate import snowflake_bridges as bridges
+from kit.query.translate.nodes import Node, sql
+from kit.query.translate.snowflake_bridges import SNOWFLAKE
+from kit.values import types
+
+# Over exact numbers Snowflake rounds these to a few places.
+_STATISTICS = (ops.Mean, ops.StandardDev, ops.Variance, ops.Quantile, ops.Median)
+# These give a VARIANT whatever they hold.
+_OUT_OF_ARRAYS = (ops.First, ops.Last, ops.Arbitrary, ops.ArrayIndex, ops.Unnest)
+
+
+class Compiler(SnowflakeCompiler):
+    SIMPLE_OPS: ClassVar[dict[type, str]] = {}  # or Ibis would define its own methods again, over these
+
+    # That rewrite makes any() and all() cumulative.
+    rewrites = tuple(
+        rule for rule in SnowflakeCompiler.rewrites if rule is not exclude_unsupported_window_frame_from_ops
+    )
+
+    def to_sqlglot(self, *arguments: Any, **options: Any) -> Node:
+        try:
+            tree = super().to_sqlglot(*arguments, **options)
+            bridges.spread_windows(tree)
+            bridges.flatten_unnests(tree)
+        except UnsupportedError as error:
+            raise UnsupportedOperationError(str(error)) from None
+        return tree
+
+    def visit_node(self, op: Any, **parts: Any) -> Node:
+        if isinstance(op, _STATISTICS) and op.arg.dtype.is_numeric():
+            parts["arg"] = bridges.double(parts["arg"])
+        node = super().visit_node(op, **parts)
+        if isinstance(op, _OUT_OF_ARRAYS) and not op.dtype.is_nested() and not op.dtype.is_json():
+            return self.cast(node, op.dtype)
+        return node
+
+    def visit_NonNullLiteral(self, op: Any, *, value: Any, dtype: Any) -> Node:
+        if dtype.is_temporal() or dtype.is_floating() or dtype.is_binary():
+            return sql(SNOWFLAKE.literal(float(value) if dtype.is_floating() else value))
+        return super().visit_NonNullLiteral(op, value=value, dtype=dtype)
+
+    def visit_Cast(self, op: Any, *, arg: Node, to: Any) -> Node:
+        given = op.arg.dtype
+        if (
+            to.is_nested()
+            or to.is_interval()
+            or given.is_interval()
+            or (given.is_numeric() and to.is_timestamp())
+        ):
+            return super().visit_Cast(op, arg=arg, to=to)
+        old, new = types.stored_type(given), types.stored_type(to)
+        return bridges.cast(arg, old, new, lenient=isinstance(op, ops.TryCast))
+
+    visit_TryCast = visit_Cast
+
+    def visit_WindowFunction(self, op: Any, **parts: Any) -> Node:
+        if isinstance(op.func, ops.ArgMax | ops.ArgMin):
+            raise UnsupportedError("Snowflake has no argmax or argmin over a window")
+        window = super().visit_WindowFunction(op, **parts)
+        unordered = all(isinstance(key.arg, ops.Literal) for key in op.order_by)
+        if isinstance(op.func, ops.Reduction) and unordered and op.start is None and op.end is None:
+            # Ibis adds ORDER BY NULL and a frame, which MEDIAN and LISTAGG refuse.
+            window.set("order", None)
+            window.set("spec", None)
+        return window
+
+    def visit_Divide(self, op: Any, *, left: Node, right: Node) -> Node:
+        return bridges.divide(left, right)
+
+    def visit_FloorDivide(self, op: Any, *, left: Node, right: Node) -> Node:
+        return self.cast(self.f.floor(bridges.divide(left, right)), op.dtype)
+
+    def visit_Modulus(self, op: Any, *, left: Node, right: Node) -> Node:
+        return sql("MOD({0}, NULLIF({1}, 0))", left, right)
+
+    def visit_Greatest(self, op: Any, *, arg: list[Node]) -> Node:
+        return exp.Anonymous(this=f"{type(op).__name__.upper()}_IGNORE_NULLS", expressions=list(arg))
+
+    visit_Least = visit_Greatest
+
+    def visit_CountStar(self, op: Any, *, arg: Node, where: Node | None) -> Node:
+        """COUNT_IF would be null where no row matches."""
+        return exp.Count(this=exp.Star() if where is None else self.if_(where, 1, exp.null()))
+
+    def visit_GroupConcat(self, op: Any, *, arg: Node, where: Node | None, sep: Node, order_by: Any) -> Node:
+        arg = bridges.cast(arg, types.stored_type(op.arg.dtype), types.TEXT)
+        arg = arg if where is None else self.if_(where, arg, exp.null())
+        listed = exp.GroupConcat(
+            this=exp.Order(this=arg, expressions=order_by) if order_by else arg, separator=sep
+        )
+        return self.if_(exp.Count(this=arg.copy()) > 0, listed, exp.null())
+
+    def visit_StringJoin(self, op: Any, *, arg: list[Node], sep: Node) -> Node:
+        return bridges.joined(sep, list(arg))
+
+    def visit_RegexSearch(self, op: Any, *, arg: Node, pattern: Node) -> Node:
+        return bridges.search(arg, pattern)
+
+    def visit_RegexExtract(self, op: Any, *, arg: Node, pattern: Node, index: Node) -> Node:
+        return bridges.extract(arg, pattern, index)
+
+    def visit_RegexReplace(self, op: Any, *, arg: Node, pattern: Node, replacement: Node) -> Node:
+        return super().visit_RegexReplace(
+            op, arg=arg, pattern=bridges.posix(pattern), replacement=replacement
+        )
+
+    def visit_Strftime(self, op: Any, *, arg: Node, format_str: Node) -> Node:
+        return sql("TO_VARCHAR({0}, {1})", arg, bridges.time_model(format_str))
+
+    def visit_StringToDate(self, op: Any, *, arg: Node, format_str: Node) -> Node:
+        parsed = sql("TO_TIMESTAMP_NTZ({0}, {1})", arg, bridges.time_model(format_str))
+        return bridges.cast(parsed, types.TIMESTAMP, types.stored_type(op.dtype))
+
+    visit_StringToTimestamp = visit_StringToDate
+
+    def visit_DateDelta(self, op: Any, *, part: Node, left: Node, right: Node) -> Node:
+        if op.part.value == "week":
+            return bridges.weeks_between(right, left)
+        return super().visit_DateDelta(op, part=part, left=left, right=right)
+
+    visit_TimestampDelta = visit_DateDelta
+
+    def visit_HexDigest(self, op: Any, *, arg: Node, how: str) -> Node:
+        calls = {
+            "md5": "MD5({0})",
+            "sha1": "SHA1({0})",
+            "sha256": "SHA2({0}, 256)",
+            "sha512": "SHA2({0}, 512)",
+        }
+        return sql(calls[how], arg)
+
+    def visit_Array(self, op: Any, *, exprs: list[Node]) -> Node:
+        return exp.Array(expressions=[bridges.element(value) for value in exprs])
+
+    def visit_ArrayIndex(self, op: Any, *, arg: Node, index: Node) -> Node:
+        return sql(
+            "GET({0}, CASE WHEN {1} >= 0 THEN {1} WHEN -{1} <= ARRAY_SIZE({0}) THEN ARRAY_SIZE({0}) + {1} END)",
+            arg,
+            index,
+        )
+
+    def visit_Unnest(self, op: Any, *, arg: Node) -> Node:
+        return exp.Explode(this=arg)

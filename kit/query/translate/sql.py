@@ -1,0 +1,99 @@
+"""Users' SQL, from the dialect it was written in to the warehouse's.
+
+A query means what it means in its own dialect. It is always bridged to the other engine, even to run on
+its own, so that SQL which would silently differ is refused on both.
+"""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError, UnsupportedError
+
+from kit.engines.base import Shape
+from kit.project.errors import ConfigError, nearest
+from kit.query.translate.binder import Binder, UnknownError
+from kit.query.translate.from_duckdb import FromDuckDB
+from kit.query.translate.from_snowflake import FromSnowflake
+from kit.query.translate.nodes import Node
+from kit.values.names import free_name, snake_case
+
+_BRIDGES = {"duckdb": FromDuckDB, "snowflake": FromSnowflake}
+_Type = exp.DataType.Type
+# Snowflake has no 32-bit float, and DuckDB keeps no offset.
+_ALIKE = {_Type.FLOAT: _Type.DOUBLE, _Type.TIMESTAMPTZ: _Type.TIMESTAMPLTZ}
+
+
+def translate(query: str, written_in: str, engine: str, shape_of: Callable[[str], Shape | None]) -> exp.Query:
+    """One read-only query, ready for `render`. Its `meta["schema"]` has the result's Ibis types, or None."""
+    tree = _parse(query, written_in)
+    with closing(Binder(shape_of)) as binder:
+        try:
+            qualified = binder.qualified(tree.copy(), written_in)
+            if _number_repeats(qualified) and written_in == "snowflake":
+                tree = qualified.copy()
+            bridged, unknown = _BRIDGES[written_in](binder).bridge(qualified)
+        except UnsupportedError as error:
+            raise ConfigError(
+                f"This SQL would give different results on DuckDB and Snowflake: {error}.",
+                next_step="Change that part of the query.",
+            ) from None
+        except UnknownError as error:
+            bridged, unknown = None, [str(error)]
+        if unknown and engine != written_in:
+            raise ConfigError(
+                f"This {written_in} SQL has no known equal on {engine}: {unknown[0]}.",
+                next_step=f'Write that part another way, or pass dialect="{engine}" with SQL for this engine.',
+            )
+        for_duckdb = tree if written_in == "duckdb" else None if unknown else bridged
+        schema = for_duckdb and binder.schema(for_duckdb)
+    chosen = tree if engine == written_in else bridged
+    for field in list(chosen.find_all(exp.Alias)) if chosen is bridged else ():
+        if isinstance(field.this, exp.Column) and not field.this.table and field.this.name == field.alias:
+            field.replace(field.this)  # an unknown column: DuckDB would blame the alias that we gave it
+    chosen.meta["schema"] = schema
+    return chosen
+
+
+def _parse(query: str, written_in: str) -> Node:
+    if written_in not in _BRIDGES:
+        raise ConfigError(
+            f"{written_in!r} is no SQL dialect of the kit. {nearest(str(written_in), _BRIDGES)}"
+        )
+    try:
+        statements = sqlglot.parse(query, read=written_in)
+    except (SqlglotError, RecursionError) as error:
+        said = str(error).replace("\x1b[4m", "").replace("\x1b[0m", "")
+        raise ConfigError(f"This is not {written_in} SQL: {said}") from None
+    found: list[Node] = [one for one in statements if one and not isinstance(one, exp.Semicolon)]
+    if len(found) != 1 or not _only_reads(tree := found[0]):
+        raise ConfigError("Only one SELECT is allowed here.", next_step="Change tables with stage.write.")
+    for type_ in tree.find_all(exp.DataType):
+        type_.set("this", _ALIKE.get(type_.this, type_.this))
+    # Each engine has its own name for a column that was given none.
+    taken = set(tree.named_selects)
+    for field in list(tree.selects):
+        if not isinstance(field, exp.Alias | exp.Column | exp.Star) and not field.find(exp.Columns):
+            taken.discard(field.output_name)
+            taken.add(name := free_name(snake_case(field.output_name or field.sql(written_in)), taken))
+            field.replace(field.as_(name, quoted=True))
+    return tree
+
+
+def _only_reads(tree: Node) -> bool:
+    """Snowflake's system functions change things from inside a SELECT."""
+    acts = any(call.name.upper().startswith("SYSTEM$") for call in tree.find_all(exp.Anonymous))
+    return isinstance(tree, exp.Query) and not (acts or tree.find(exp.DML, exp.DDL, exp.Into, exp.Lock))
+
+
+def _number_repeats(tree: Node) -> bool:
+    """Name repeated columns as DuckDB does, `id` and `id_1`, and say if there were any."""
+    seen: Counter[str] = Counter()
+    for field in list(tree.selects):
+        if (name := field.output_name) and name != "*":
+            if seen[name]:
+                field.replace(field.unalias().as_(f"{name}_{seen[name]}", quoted=True))
+            seen[name] += 1
+    return seen.total() > len(seen)

@@ -1,0 +1,1 @@
+"""Cursors: what to read next, and what a saved one was reading."""

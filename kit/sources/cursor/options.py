@@ -1,0 +1,97 @@
+"""`kit.cursor`: what to read next, worked out from the ranges that earlier loads covered."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+from kit.project.errors import ConfigError
+from kit.sources.calls import checked
+from kit.sources.cursor import points
+from kit.sources.cursor.points import Point
+from kit.values.times import duration
+
+
+@dataclass(frozen=True)
+class Cursor:
+    field: Any
+    param: str | None
+    end_param: str | None
+    start: Point | None
+    end: Point | None  # not included
+    step: Any  # a timedelta or a number, like `lookback` and `granularity`; or Months
+    lookback: Any
+    granularity: Any
+    format: str | None
+    into: str
+    like: Any  # how the user wrote `start`
+
+
+@dataclass(frozen=True)
+class Months:
+    count: int
+
+
+@checked
+def cursor(
+    field: Any = None,
+    param: str | None = None,
+    start: Any = None,
+    end: Any = None,
+    end_param: str | None = None,
+    step: Any = None,
+    lookback: Any = None,
+    format: str | None = None,
+    granularity: Any = None,
+    into: str = "query",
+) -> Cursor:
+    """Read only what is new, by a field of the records or, with `step`, window by window."""
+    if field is None and step is None:
+        raise ConfigError("A cursor needs a `field` to follow, or a `step` to walk windows.")
+    if step is not None and start in (None, ""):
+        raise ConfigError("A cursor with a `step` needs a `start`.")
+    if format is not None and not points.is_format(format):
+        raise ConfigError(
+            f"{format!r} is not a cursor's format.",
+            next_step='Use strftime codes such as "%Y-%m-%d", or epoch, epoch_ms, epoch_us or epoch_ns.',
+        )
+    if into not in ("query", "header", "body"):
+        raise ConfigError(f'A cursor goes into "query", "header" or "body", not {into!r}.')
+    first, last = _bound("start", start, format), _bound("end", end, format)
+    if points.is_day(end, format):
+        last += timedelta(days=1)
+    months = re.fullmatch(r"([1-9]\d*)\s*(?:mo|months?)", step) if isinstance(step, str) else None
+    spans = [Months(int(months[1])) if months else _span(step), _span(lookback), _span(granularity)]
+    if step is not None and not spans[0]:
+        raise ConfigError("A cursor's `step` must be more than zero.")
+    given = [value for value in (first, last, *spans) if value is not None]
+    if len({isinstance(value, datetime | timedelta | Months) for value in given}) > 1:
+        raise ConfigError(
+            "The cursor mixes times and numbers.",
+            next_step='Give durations such as "7d" with times. For epochs, set format="epoch" or "epoch_ms".',
+        )
+    if step is not None and last is None and not isinstance(first, datetime):
+        raise ConfigError("Windows over numbers need an `end`.")
+    if first is not None and last is not None and first >= last:
+        raise ConfigError(f"The cursor's end ({end}) is not after its start ({start}).")
+    like = str(start) if isinstance(start, str) or points.is_day(start) else None
+    if points.is_day(like) and isinstance(spans[0], timedelta) and spans[0] % timedelta(days=1):
+        like = None
+    return Cursor(field, param, end_param, first, last, spans[0], spans[1], spans[2], format, into, like)
+
+
+def _bound(name: str, value: Any, format: str | None) -> Point:
+    try:
+        return None if value in (None, "") else points.point(value, format)
+    except ValueError:
+        raise ConfigError(
+            f"The cursor's {name}, {value!r}, is neither a time nor a number.",
+            next_step="Write an ISO date or time, such as 2024-01-31, or give its `format`.",
+        ) from None
+
+
+def _span(given: Any) -> Any:
+    if isinstance(given, int | float | Decimal) and given >= 0:
+        return points.point(given)
+    return None if given is None else duration(given)

@@ -1,0 +1,229 @@
+"""One read under a cursor: the windows to fetch, and the state to save once they have arrived."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+from dateutil.relativedelta import relativedelta
+
+from kit.project.errors import ConfigError, SourceError
+from kit.sources.base import Ranges, Reading, Slice, Whole
+from kit.sources.cursor import points
+from kit.sources.cursor.options import Cursor, Months
+from kit.sources.cursor.points import Point
+
+MAX_WINDOWS = 1_000_000
+
+
+class Window(NamedTuple):
+    """Half-open. None leaves an end open."""
+
+    start: Point
+    end: Point
+
+
+class Scan:
+    """`state` is what `state()` gave in the last published load. Set `whole_windows` where rows are
+    replaced by the window that fetched them, and not by a value of their own."""
+
+    def __init__(
+        self, cursor: Cursor, reading: Reading, state: Mapping[str, Any] | None, whole_windows: bool = False
+    ) -> None:
+        self.cursor, self.reading, self._saved = cursor, reading, dict(state or {})
+        self.now = points.point(reading.started)
+        self.lowest: Point | None = None  # of the values seen
+        self.highest: Point | None = None  # of those that are not in the future
+        self.nulls = False
+        self.like = self._saved.get("like", cursor.like)
+        self._covered, self._backfilled = (
+            [Window(*(end and points.point(end) for end in pair)) for pair in self._saved.get(name, ())]
+            for name in ("covered", "backfilled")
+        )
+        self.before = points.save(self._covered[-1].end) if self._covered else None
+        self._sample = next((v for v in (cursor.start, cursor.end, cursor.lookback) if v is not None), None)
+        for window in (*self._covered[-1:], *self._backfilled[-1:]) if reading.scope != "all" else ():
+            self._same_kind(window.end)
+        if reading.full_refresh and (held := _merged([*self._covered, *self._backfilled])):
+            self._refuse_less(held[0].start, held[-1].end)
+        self._known = self._covered if reading.scope == "new" else []
+        self._origin, self._whole_windows = cursor.start, whole_windows
+        self.windows: list[Window] = self._stepped() if cursor.step else self._single()
+
+    def see(self, values: Iterable[Any]) -> list[Point | None]:
+        """The cursor field's values as points. Tell `note` of those that are loaded."""
+        format, found, value = self.cursor.format, [], None
+        try:
+            for value in values:
+                found.append(None if value is None or value == "" else points.point(value, format))
+            present = [one for one in found if one is not None]
+            if present:
+                self._same_kind(max(present))
+        except (ValueError, TypeError, OverflowError):
+            raise SourceError(
+                f"The cursor field {self.cursor.field} holds {value!r:.200}, which does not read as a time "
+                "or a number like the others.",
+                next_step="Give the cursor a `format`, or follow another field.",
+            ) from None
+        return found
+
+    def marks(self, found: Sequence[Point | None]) -> list[Point | None]:
+        """The points that decide the state: the lowest, the highest that is not in the future, any null."""
+        present = [one for one in found if one is not None]
+        marks = [min(present), max(present)] if present else []
+        if marks and self._is_future(marks[1]):
+            marks[1] = max((one for one in present if one <= self.now), default=marks[0])
+        return marks + [None] * (len(present) < len(found))
+
+    def note(self, values: Sequence[Any]) -> None:
+        """Move the cursor over the values of loaded records, or over their `marks` alone."""
+        found = self.see(values)
+        for mark in self.marks(found):
+            if mark is None:
+                self.nulls = True
+                continue
+            self.lowest = mark if self.lowest is None else min(mark, self.lowest)
+            if not self._is_future(mark) and (self.highest is None or mark > self.highest):
+                self.highest = mark
+                if isinstance(written := values[found.index(mark)], str):
+                    self.like = written
+
+    def _is_future(self, value: Point) -> bool:
+        return isinstance(value, datetime) and value > self.now
+
+    def state(self) -> dict[str, Any]:
+        if self.reading.scope == "backfill":
+            # It moves no cursor, but a full refresh must know of its rows.
+            return self._saved | {"backfilled": _saved([*self._backfilled, *self._newly_covered()])}
+        state: dict[str, Any] = {"covered": _saved([*self._known, *self._newly_covered()])}
+        if self._backfilled and self.reading.scope == "new":
+            state["backfilled"] = self._saved["backfilled"]
+        if self.cursor.step:
+            return state | {"origin": points.save(self._origin), "step": str(self.cursor.step)}
+        return state | ({"like": self.like} if self.like else {})
+
+    @property
+    def after(self) -> Any:
+        covered = self.state().get("covered")
+        return covered[-1][1] if covered else None
+
+    def slice(self, column: str, keyed: bool, as_type: str | None = None) -> Slice:
+        """What the read replaces, where `column` holds the cursor's values."""
+        if self.reading.scope == "all":
+            return Whole()
+        if keyed:
+            return None
+        if self.cursor.step:
+            return Ranges(column, self.windows, self.nulls, as_type)
+        ranges = [] if self.lowest is None else [(self.lowest, self.cursor.end)]
+        return Ranges(column, ranges, self.nulls, as_type) if ranges or self.nulls else None
+
+    def _same_kind(self, value: Point) -> None:
+        self._sample = value if self._sample is None else self._sample
+        if isinstance(value, datetime) != isinstance(self._sample, datetime | timedelta):
+            raise SourceError(
+                f"The cursor mixes times and numbers: {points.save(value)} and {points.save(self._sample)}.",
+                next_step='For epochs, set format="epoch". If the field changed, reset the cursor.',
+            )
+
+    def _refuse_less(self, low: Point, high: Point) -> None:
+        start, end = self.cursor.start, self.cursor.end
+        if isinstance(high, datetime) != isinstance(self._sample, datetime | timedelta):
+            return
+        if (start is not None and (low is None or start > low)) or (end is not None and end < high):
+            raise ConfigError(
+                f"A full refresh from {points.save(start)} to {points.save(end) or 'now'} would cover "
+                f"less than {self.reading.table} does: {points.save(low) or 'all'} up to "
+                f"{points.save(high)}.",
+                next_step="Widen `start` and `end`, or add --reset-cursor to give up the other rows.",
+            )
+
+    def _settled(self) -> list[Window]:
+        """The covered ranges, less the lookback."""
+        if not (self._known and self.cursor.lookback):
+            return self._known
+        limit = self._known[-1].end - self.cursor.lookback
+        return [Window(start, min(end, limit)) for start, end in self._known]
+
+    def _single(self) -> list[Window]:
+        start, end = self.cursor.start, self.cursor.end
+        for low, high in self._settled():
+            if low is None or (start is not None and low <= start):
+                start = high if start is None else max(start, high)
+        return [] if start is not None and end is not None and start >= end else [Window(start, end)]
+
+    def _edge(self, origin: Point, number: int) -> Point:
+        step = self.cursor.step
+        return origin + (
+            relativedelta(months=step.count * number) if isinstance(step, Months) else step * number
+        )
+
+    def _number(self, origin: Point, value: Point) -> int:
+        """The number of the window that holds a value."""
+        step = self.cursor.step
+        if isinstance(step, Months):
+            number = ((value.year - origin.year) * 12 + value.month - origin.month) // step.count
+        else:
+            number = int((value - origin) // step)
+        return number - (self._edge(origin, number) > value)
+
+    def _stepped(self) -> list[Window]:
+        start, end = self.cursor.start, self.now if self.cursor.end is None else self.cursor.end
+        settled = self._settled()
+        if self._covered and self.reading.scope != "all" and "origin" in self._saved:
+            saved = points.point(self._saved["origin"])
+            low, high = self._covered[0].start, self._covered[-1].end
+            same_step = self._saved["step"] == str(self.cursor.step)
+            unfinished = self._edge(saved, self._number(saved, high))
+            if same_step and self._known and unfinished < start <= high:
+                self._origin = start = unfinished
+            if self._whole_windows and not (
+                same_step and self._edge(saved, self._number(saved, start)) == start
+            ):
+                if (low is not None and start > low) or end < high:
+                    raise ConfigError(
+                        f"{self.reading.table} has no key, so its rows are replaced window by window, "
+                        f"and these windows do not line up with those loaded from {points.save(saved)}.",
+                        next_step="Move `start` by whole steps, read the whole range, or declare a key.",
+                    )
+                settled = []
+            if self._whole_windows and end < high:  # a shorter read would replace the whole window's rows
+                number = self._number(start, end)
+                end = end if self._edge(start, number) == end else min(high, self._edge(start, number + 1))
+        windows: list[Window] = []
+        at = start
+        while at < end:
+            number = self._number(start, at)
+            window = Window(self._edge(start, number), min(self._edge(start, number + 1), end))
+            reach = [
+                high for low, high in settled if (low is None or low <= window.start) and high >= window.end
+            ]
+            if not reach:
+                windows.append(window)
+            at = max([window.end, *reach])
+            if len(windows) > MAX_WINDOWS:
+                raise ConfigError(f"The cursor has more than {MAX_WINDOWS:,} windows. Use a longer `step`.")
+        return windows
+
+    def _newly_covered(self) -> list[Window]:
+        if self.cursor.step:
+            limit: Point = self.now if isinstance(self.cursor.start, datetime) else self.cursor.end
+            return [Window(start, min(end, limit)) for start, end in self.windows if start < limit]
+        if not self.windows or self.highest is None:
+            return []
+        start = self.windows[0].start
+        high = self.highest if self.cursor.end is None else min(self.highest, self.cursor.end)
+        return [Window(start, high)] if start is None or start <= high else []
+
+
+def _merged(windows: Iterable[Window]) -> list[Window]:
+    merged: list[Window] = []
+    for start, end in sorted(windows, key=lambda window: (window.start is not None, window.start)):
+        if merged and (start is None or start <= merged[-1].end):
+            merged[-1] = Window(merged[-1].start, max(end, merged[-1].end))
+        else:
+            merged.append(Window(start, end))
+    return merged
+
+
+def _saved(windows: Iterable[Window]) -> list[list[Any]]:
+    return [[points.save(end) for end in window] for window in _merged(windows)]

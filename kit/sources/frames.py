@@ -1,0 +1,123 @@
+"""pandas, Polars and Arrow tables, taken into the warehouse."""
+
+import sys
+from collections.abc import Collection
+from typing import Any
+from uuid import uuid4
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kit.engines.base import Shape, Warehouse
+from kit.engines.duckdb.dialect import DuckDBDialect, read_parquet
+from kit.project.errors import ConfigError
+from kit.values import types
+from kit.values.arrow import plain_type
+
+_LOCAL = DuckDBDialect()
+
+
+def to_arrow(data: Any) -> pa.Table:
+    """The same rows as an Arrow table."""
+    try:
+        return _as_arrow(data)
+    except pa.ArrowException as error:
+        raise ConfigError(
+            f"This {type(data).__name__} cannot be read as a table: {error}",
+            next_step="Pass a DataFrame whose columns Arrow can hold.",
+        ) from None
+
+
+def _as_arrow(data: Any) -> pa.Table:
+    pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
+    if pandas and isinstance(data, pandas.DataFrame):
+        # An index with a name is data, as after a groupby.
+        frame = data.reset_index(drop=not any(data.index.names))
+        names = [
+            "_".join(filter(None, map(str, c))) if isinstance(c, tuple) else str(c) for c in frame.columns
+        ]
+        return pa.table([_from_pandas(column) for _, column in frame.items()], names)
+    if polars and isinstance(data, polars.DataFrame | polars.LazyFrame):
+        return data.lazy().collect().to_arrow(compat_level=polars.CompatLevel.oldest())
+    if isinstance(data, pa.RecordBatch) or hasattr(type(data), "__arrow_c_stream__"):
+        return data if isinstance(data, pa.Table) else pa.table(data)
+    raise ConfigError(
+        f"A {type(data).__name__} is not a table.",
+        next_step="Pass an Ibis, pandas, Polars, Arrow or Snowpark table, or a list of dicts.",
+    )
+
+
+def _from_pandas(column: Any) -> pa.Array:
+    try:
+        if column.dtype == object and any(isinstance(value, dict | list) for value in column):
+            # As an Arrow struct, each object would gain the keys of all the others.
+            encode = msgspec.json.Encoder(
+                decimal_format="number", enc_hook=lambda value: value.tolist()
+            ).encode
+            texts = [
+                None if gone else encode(value) for value, gone in zip(column, column.isna(), strict=True)
+            ]
+            return pa.array(texts, pa.string()).cast(pa.json_())
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, OverflowError, AttributeError, ValueError) as error:
+        raise ConfigError(
+            f"The column {column.name} does not hold values of one type: {error}",
+            next_step="Convert it with astype, or pass the rows as dicts, which widen to fit.",
+        ) from None
+
+
+def ingest_frame(
+    warehouse: Warehouse, table: pa.Table, json_columns: Collection[str] = (), keep_nested: bool = False
+) -> tuple[str, Shape]:
+    """A work relation with the table's rows, and its columns. Names must differ in more than case."""
+    shape = {
+        field.name: types.JSON if field.name in json_columns else _stored_type(field)
+        for field in table.schema
+    }
+    file = warehouse.folder / f"{uuid4().hex}.parquet"
+    try:
+        pq.write_table(table, file, coerce_timestamps="us", compression="none")
+    except pa.ArrowException as error:
+        raise ConfigError(
+            f"These rows cannot be stored exactly: {error}",
+            next_step="Round times to microseconds, or convert the column to text.",
+        ) from None
+    fields = ", ".join(
+        name
+        if keep_nested and pa.types.is_nested(field.type)
+        else f"CAST({name} AS {_LOCAL.type(shape[field.name])}) AS {name}"
+        for field in table.schema
+        for name in [_LOCAL.name(field.name)]
+    )
+    source = read_parquet([file])
+    return warehouse.ingest(f"SELECT {fields} FROM {source}", shape), shape
+
+
+def transfer(source: Warehouse, select: str, shape: Shape, to: Warehouse) -> str:
+    """A work relation in one warehouse with the rows of a query in another, streamed through Arrow."""
+    folder = to.folder / uuid4().hex
+    folder.mkdir()
+    for number, batch in enumerate(source.batches(select)):
+        pq.write_table(
+            pa.table(batch.columns, list(shape)), folder / f"{number:09}.parquet", coerce_timestamps="us"
+        )
+    fields = ", ".join(
+        f"CAST({_LOCAL.name(c)} AS {_LOCAL.type(type_)}) AS {_LOCAL.name(c)}" for c, type_ in shape.items()
+    )
+    files = read_parquet(sorted(folder.iterdir()), by_name=True)
+    return to.ingest(f"SELECT {fields} FROM {files}", shape)
+
+
+def _stored_type(field: pa.Field) -> str:
+    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    if pa.types.is_nested(kind) or isinstance(kind, pa.JsonType):
+        return types.JSON
+    if found := plain_type(kind):
+        return found
+    if kind in (pa.null(), pa.uuid()):
+        return types.NULL if kind == pa.null() else types.TEXT
+    raise ConfigError(
+        f"The column {field.name} has the type {kind}, which the warehouses cannot both store.",
+        next_step="Convert it to a number or to text.",
+    )

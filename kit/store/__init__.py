@@ -1,0 +1,1 @@
+"""The one write path: drafts, history, quarantine, the commit and landing."""

@@ -1,0 +1,135 @@
+"""What a draft would do to its table: the rows to add and the rows to remove."""
+
+from dataclasses import dataclass, replace
+
+from kit.engines.base import Shape
+from kit.engines.catalog import STAMP, Catalog, Entry
+from kit.engines.dialect import Dialect
+from kit.engines.slices import NULL_SAFE, Matching, Whole, in_slice
+from kit.project.errors import GateError
+from kit.store.columns import Layout
+from kit.store.delta import keyed_delta, unkeyed_delta
+from kit.store.draft import Draft
+from kit.store.keys import KeyCount, count_keys, describe_fault, equal, without
+
+LARGE, SMALL_SHARE = 1_000_000, 20  # past this many rows, and this many times the draft's
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    catalog: Catalog  # as it was when the change was computed
+    draft: Draft  # its rows are in the layout's wide columns
+    layout: Layout
+    incoming: int
+    key_proven: bool
+    delta: str | None = None  # which rows change; None where all the draft's are added and none removed
+    by_key: bool = False  # the delta lists keys, not whole rows
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+
+    @property
+    def stored(self) -> Entry | None:
+        return self.catalog.entries.get(self.draft.table)
+
+    @property
+    def rows(self) -> int:
+        return (self.stored.rows if self.stored else 0) + self.inserted - self.deleted
+
+    def matches(self, alias: str) -> str:
+        """The condition that joins a row to its line, `d`, of the delta."""
+        sql = self.catalog.warehouse.dialect
+        if self.by_key:
+            return equal(sql, self.draft.key, alias, "d")
+        return equal(sql, list(self.layout.wide), alias, "d", NULL_SAFE)
+
+    def added(self) -> str:
+        """The relation of inserted and updated rows, in the wide columns."""
+        if self.delta is None:
+            return self.draft.rows
+        joined = f"{self.draft.rows} AS n JOIN {self.delta} AS d ON {self.matches('n')}"
+        return f"(SELECT n.* FROM {joined} WHERE d.kit_new > 0)"
+
+    def narrowed(self, relation: str) -> str:
+        """A SELECT of wide rows in the table's final columns, with no commit yet."""
+        return self.catalog.warehouse.dialect.project(relation, self.layout.wide, self.layout.shape | STAMP)
+
+    def result(self) -> str:
+        """A SELECT of the table as it would look."""
+        if not (self.stored and self.stored.rows) or (
+            isinstance(self.draft.slice, Whole) and not self.draft.spare
+        ):
+            return self.narrowed(f"{self.draft.rows} AS incoming")
+        sql, wide = self.catalog.warehouse.dialect, self.layout.wide
+        kept = f"({self.catalog.select(self.draft.table, wide)})"
+        if self.updated or self.deleted:
+            kept = (
+                f"(SELECT o.* FROM {kept} AS o LEFT JOIN (SELECT * FROM {self.delta} AS x WHERE kit_old > 0) AS d "
+                f"ON {self.matches('o')} WHERE d.kit_old IS NULL)"
+            )
+        stored = sql.project(f"{kept} AS kept", wide | STAMP, self.layout.shape | STAMP)
+        return f"{stored} UNION ALL {self.narrowed(f'{self.added()} AS added')}"
+
+
+def compute_change(catalog: Catalog, draft: Draft, layout: Layout, count: KeyCount) -> Change:
+    """Compare a draft, already in the layout's wide columns, with the stored table."""
+    warehouse, sql, wide = catalog.warehouse, catalog.warehouse.dialect, layout.wide
+    stored, whole = catalog.entries.get(draft.table), isinstance(draft.slice, Whole)
+    change = Change(
+        catalog=catalog,
+        draft=draft,
+        layout=layout,
+        incoming=count.rows,
+        key_proven=count.sound,
+        inserted=count.rows,
+    )
+    if stored is None or not stored.rows:
+        return change
+    old = draft.within or f"({catalog.select(draft.table, wide)})"
+    by_key = bool(draft.key) and count.sound and not draft.append
+    if (
+        by_key
+        and set(draft.key) != set(stored.key)
+        and not (was := count_keys(warehouse, old, draft.key, wide)).sound
+    ):
+        by_key = False
+        if not whole:
+            raise GateError(
+                f"The rows stored in {draft.table} do not suit its new key: "
+                + describe_fault(warehouse, old, draft.key, was),
+                next_step='Keep the old key, or replace the table with mode="replace".',
+            )
+    if by_key and not (whole or draft.within) and stored.rows > LARGE + SMALL_SHARE * count.rows:
+        old = warehouse.materialize(_within_reach(sql, draft, old, wide))
+        change = replace(change, draft=replace(draft, within=old))
+    replaced = None if draft.slice is None else in_slice(sql, old, wide, draft.slice)
+    if replaced and draft.spare:
+        replaced = without(sql, replaced, draft.spare, draft.key)
+    if by_key:
+        select = keyed_delta(sql, draft.rows, old, replaced, draft.key, wide, None if whole else draft.order)
+        tally = "SUM(kit_new * (1 - kit_old)), SUM(kit_new * kit_old), SUM((1 - kit_new) * kit_old)"
+    elif replaced:
+        select, tally = unkeyed_delta(sql, draft.rows, replaced, wide), "SUM(kit_new), 0, SUM(kit_old)"
+    elif draft.rereads:
+        select = f"SELECT * FROM ({unkeyed_delta(sql, draft.rows, old, wide)}) AS u WHERE kit_new > kit_old"
+        change, tally = replace(change, key_proven=False), "SUM(kit_new), 0, SUM(kit_old)"
+    else:
+        return replace(change, key_proven=False)
+    delta = warehouse.materialize(select)
+    inserted, updated, deleted = (int(n or 0) for n in warehouse.rows(f"SELECT {tally} FROM {delta} AS d")[0])
+    return replace(change, delta=delta, by_key=by_key, inserted=inserted, updated=updated, deleted=deleted)
+
+
+def _within_reach(sql: Dialect, draft: Draft, old: str, wide: Shape) -> str:
+    """A SELECT of the stored rows that a keyed draft can touch. Scattered keys make each pass read most
+    of a table's blocks, so later steps work on a copy of these."""
+    part = draft.slice
+    if isinstance(part, Matching) and set(part.columns) <= set(draft.key):
+        typed = zip(part.shape.items(), part.columns, strict=True)
+        groups = ", ".join(sql.convert(sql.name(own), type_, wide[name]) for (own, type_), name in typed)
+        incoming = f"SELECT {sql.names(part.columns)} FROM {draft.rows} AS n"
+        pooled = f"{incoming} UNION SELECT {groups} FROM {part.relation} AS m"
+        return f"SELECT o.* FROM {old} AS o JOIN ({pooled}) AS g ON {equal(sql, part.columns, 'o', 'g')}"
+    keyed = f"(SELECT o.* FROM {old} AS o JOIN {draft.rows} AS n ON {equal(sql, draft.key, 'o', 'n')})"
+    parts = in_slice(sql, old, wide, part), in_slice(sql, keyed, wide, part, inside=False)
+    return " UNION ALL ".join(f"SELECT * FROM {one} AS p" for one in parts)

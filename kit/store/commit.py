@@ -1,0 +1,281 @@
+"""Steps 3 to 5 of the write path: DDL, the one transaction, and tidying up."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+from uuid import uuid4
+
+import msgspec
+
+from kit.engines.base import CommitUnknownError, Shape, Warehouse, physical
+from kit.engines.catalog import (
+    COMMITS,
+    HEAD,
+    REMOVED,
+    STAMP,
+    VERSIONS,
+    Catalog,
+    Entry,
+    save_entries,
+    side_table,
+    take_lock,
+)
+from kit.project.errors import ConfigError, ConflictError, KitError, WarehouseError
+from kit.store.columns import Layout
+from kit.store.pending import Write, update
+from kit.values import types
+from kit.values.names import COMMIT
+
+UNCHANGED = "Nothing was published: the tables and cursors are as they were."
+THIS_COMMIT = -1  # in `Entry.reads`: the table was read as drafted in the same stage
+
+
+@dataclass
+class Commit:
+    """Everything that lands together."""
+
+    warehouse: Warehouse
+    stage: str
+    run: str | None = None
+    writes: list[Write] = field(default_factory=list)
+    # Entries with no rows of their own: views, stages, new owners. Each `commit` is the version it replaces.
+    entries: list[Entry] = field(default_factory=list)
+    token: str = field(default_factory=lambda: uuid4().hex)
+
+    def apply(self) -> int:
+        """Commit, and give the commit's id."""
+        warehouse = self.warehouse
+        try:
+            with warehouse.together():
+                catalog = Catalog.read(warehouse)
+                self.refuse_conflict(catalog)
+                catalog = self._widen(catalog)
+                with self._transaction():
+                    commit = self._write(catalog)
+                with nullcontext() if warehouse.transactional_ddl else _after(commit):
+                    self._tidy(catalog, commit)
+        except CommitUnknownError as error:
+            return self._find_out(error)
+        except KitError as error:
+            error.state = error.state or UNCHANGED
+            error.next_step = error.next_step or "Run the stage again once the cause is mended."
+            raise
+        return commit
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        """Where tidying follows the transaction, it must follow one that landed unconfirmed too."""
+        try:
+            with self.warehouse.transaction():
+                yield
+        except CommitUnknownError as error:
+            self._find_out(error)
+
+    def _find_out(self, error: CommitUnknownError) -> int:
+        warehouse, sql = self.warehouse, self.warehouse.dialect
+        try:
+            with warehouse.transaction():
+                found = []
+                if HEAD in warehouse.shapes():
+                    # The lock row makes us wait for a COMMIT that is still under way.
+                    take_lock(warehouse)
+                    found = warehouse.rows(
+                        f"SELECT commit_id FROM {sql.table(COMMITS)} WHERE token = '{self.token}'"
+                    )
+        except WarehouseError as second:
+            raise WarehouseError(
+                f"COMMIT got no answer ({error.cause}), and asking again failed too: {second.cause}",
+                "It is not known whether the stage was published. It landed whole or not at all.",
+                "Run the stage again: it carries on from whatever was committed.",
+            ) from None
+        if not found:
+            raise WarehouseError(
+                f"COMMIT failed and did not land: {error.cause}", UNCHANGED, "Run the stage again."
+            )
+        return found[0][0]
+
+    def _expected(self) -> dict[str, int]:
+        written = {w.entry.name: w.change.stored.commit if w.change.stored else 0 for w in self.writes}
+        return written | {entry.name: entry.commit for entry in self.entries}
+
+    def refuse_conflict(self, catalog: Catalog) -> None:
+        self._refuse_conflict({name: entry.commit for name, entry in catalog.entries.items()})
+
+    def _refuse_conflict(self, versions: dict[str, int]) -> None:
+        stages = {entry.name for entry in self.entries if entry.kind == "stage"}
+        for name, expected in self._expected().items():
+            if versions.get(name, 0) != expected and name not in stages:
+                raise ConflictError(
+                    f"Another run changed {name} after this stage drafted it.",
+                    f"{name} holds the other run's rows. Nothing from this one was published.",
+                    "Run the stage again from the top, so that it drafts from the new rows.",
+                )
+
+    def _widen(self, catalog: Catalog) -> Catalog:
+        """DDL that loses nothing if the transaction never happens."""
+        warehouse, shapes = self.warehouse, dict(catalog.shapes)
+        catalog.create_state_tables()
+        for write in self.writes:
+            table, change = write.entry.name, write.change
+            wanted = {table: change.layout.wide | STAMP}
+            if change.updated or change.deleted:
+                undo = side_table("undo", table)
+                wanted[undo] = _holding_both(shapes.get(undo, {}), wanted[table] | {REMOVED: types.INTEGER})
+            for name, shape in wanted.items():
+                warehouse.reshape(
+                    name, shapes.get(name), shape, lambda: self.refuse_conflict(Catalog.read(warehouse))
+                )
+                shapes[name] = physical(shape)
+        return replace(catalog, shapes=shapes)
+
+    def _write(self, catalog: Catalog) -> int:
+        warehouse, sql = self.warehouse, self.warehouse.dialect
+        now = datetime.now(UTC)
+        expired = now - timedelta(days=warehouse.target.keep_days)
+        names = ", ".join(map(sql.string, self._expected())) or "NULL"
+        warehouse.rows(f"UPDATE {sql.table(HEAD)} SET commit_id = commit_id + 1")
+        found = dict(
+            warehouse.rows(
+                f"SELECT name, MAX(commit_id) FROM {sql.table(VERSIONS)} WHERE name IN ({names}) GROUP BY name "
+                f"UNION ALL SELECT '#head', commit_id FROM {sql.table(HEAD)} "
+                f"UNION ALL SELECT '#expired', COALESCE(MAX(commit_id), 0) FROM {sql.table(COMMITS)} "
+                f"WHERE committed_at <= {sql.literal(expired)}"
+            )
+        )
+        self._refuse_conflict(found)
+        if not warehouse.transactional_ddl:
+            shapes = warehouse.shapes()
+            for name in (
+                w.entry.name for w in self.writes if shapes.get(w.entry.name) != catalog.shapes[w.entry.name]
+            ):
+                raise ConflictError(
+                    f"Another run changed the columns of {name} while this stage was publishing."
+                )
+        commit = found["#head"]
+        horizon = found["#expired"] if warehouse.target.keep_days else commit
+        entries = [self._write_table(catalog, write, commit, horizon) for write in self.writes]
+        for entry in self.entries:
+            was = catalog.entries.get(entry.name)
+            same = was is not None and was.definition == entry.definition
+            entries.append(
+                update(
+                    entry,
+                    commit=commit,
+                    created=was.created if was else commit,
+                    changed=was.changed if was and same else commit,
+                )
+            )
+        if entries:
+            save_entries(warehouse, entries)
+        changed = msgspec.json.encode({w.entry.name: _counts(w) for w in self.writes}).decode()
+        warehouse.insert(COMMITS, [(commit, self.token, now, self.run, self.stage, changed)])
+        if horizon:
+            warehouse.rows(
+                f"DELETE FROM {sql.table(VERSIONS)} USING (SELECT name AS kit_name, MAX(commit_id) AS kit_kept "
+                f"FROM {sql.table(VERSIONS)} WHERE name IN ({names}) AND commit_id <= {horizon} GROUP BY name) AS k "
+                "WHERE name = k.kit_name AND commit_id < k.kit_kept"
+            )
+        return commit
+
+    def _write_table(self, catalog: Catalog, write: Write, commit: int, horizon: int) -> Entry:
+        warehouse, sql, change = self.warehouse, self.warehouse.dialect, write.change
+        stored, wide, undo = change.stored, change.layout.wide, side_table("undo", write.entry.name)
+        table = sql.table(write.entry.name)
+        if change.updated or change.deleted:
+            removed = (
+                f"(SELECT o.*, {commit} AS {sql.name(REMOVED)} FROM {change.draft.within or table} AS o "
+                f"JOIN {change.delta} AS d ON {change.matches('o')} WHERE d.kit_old > 0) AS removed"
+            )
+            logged = wide | STAMP | {REMOVED: types.INTEGER}
+            wanted = {name: catalog.shapes[undo][name] for name in logged}
+            warehouse.rows(
+                f"INSERT INTO {sql.table(undo)} ({sql.names(wanted)}) {sql.project(removed, logged, wanted)}"
+            )
+            warehouse.rows(
+                f"DELETE FROM {table} AS o USING {change.delta} AS d WHERE {change.matches('o')} AND d.kit_old > 0"
+            )
+        if change.inserted or change.updated:
+            warehouse.rows(
+                f"INSERT INTO {table} ({sql.names([*wide, COMMIT])}) "
+                f"SELECT {sql.names(wide)}, {commit} FROM {change.added()} AS added"
+            )
+        if stored and horizon > stored.horizon and undo in catalog.shapes:
+            warehouse.rows(f"DELETE FROM {sql.table(undo)} WHERE {sql.name(REMOVED)} <= {horizon}")
+        same_form = stored and (stored.shape, stored.key) == (change.layout.shape, change.draft.key)
+        reshaped = stored.reshaped if stored and same_form else commit
+        return update(
+            write.entry,
+            commit=commit,
+            created=stored.created if stored else commit,
+            changed=commit if any(_counts(write).values()) or not stored else max(stored.changed, reshaped),
+            reshaped=reshaped,
+            horizon=max(stored.horizon, horizon) if stored else commit,
+            columns=change.layout.columns,
+            key=change.draft.key,
+            rows=change.rows,
+            reads={name: commit if at == THIS_COMMIT else at for name, at in write.entry.reads.items()},
+        )
+
+    def _tidy(self, catalog: Catalog, commit: int) -> None:
+        def still_ours() -> None:
+            now = Catalog.read(self.warehouse).entries
+            if any(now[write.entry.name].commit != commit for write in self.writes):
+                raise ConflictError("A later run has published these tables, and tidies them itself.")
+
+        def reshape(shape_of: Callable[[Layout], Shape]) -> None:
+            for write in self.writes:
+                name, wanted = write.entry.name, physical(shape_of(write.change.layout) | STAMP)
+                with suppress(ConflictError):
+                    self.warehouse.reshape(name, catalog.shapes[name], wanted, still_ours)
+                    catalog.shapes[name] = wanted
+
+        # A new view needs the new types, and an old one the old columns.
+        views = [entry for entry in self.entries if entry.definition]
+        if views:
+            reshape(lambda layout: layout.wide | layout.shape)
+        for view in views:
+            self.warehouse.define_view(view.name, view.definition or "")
+        reshape(lambda layout: layout.shape)
+        for rejected in {
+            side_table("rejected", write.entry.name) for write in self.writes
+        } & catalog.shapes.keys():
+            self.warehouse.drop(rejected)
+
+
+@contextmanager
+def _after(commit: int) -> Iterator[None]:
+    try:
+        yield
+    except WarehouseError as error:
+        error.state = (
+            f"The rows and cursors were published as commit {commit}; views or columns are not yet tidied."
+        )
+        raise
+
+
+def _counts(write: Write) -> dict[str, int]:
+    return {
+        "inserted": write.change.inserted,
+        "updated": write.change.updated,
+        "deleted": write.change.deleted,
+    }
+
+
+def _holding_both(log: Shape, table: Shape) -> Shape:
+    """The undo log outlives changes of type, so a column that has had two becomes text or JSON."""
+    both = dict(log)
+    for name, type_ in physical(table).items():
+        if both.setdefault(name, type_) != type_:
+            both[name] = types.JSON if types.JSON in (both[name], type_) else types.TEXT
+    return both
+
+
+def refuse_protected(warehouse: Warehouse, confirmed: Sequence[str | None]) -> None:
+    target = warehouse.target
+    if target.is_protected and target.name not in confirmed:
+        raise ConfigError(
+            f"The target {target.name} is protected.",
+            UNCHANGED,
+            f'Use `kit run`, or call publish(confirm="{target.name}"), or set KIT_CONFIRM={target.name}.',
+        )

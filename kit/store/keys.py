@@ -1,0 +1,88 @@
+"""Keys of incoming rows: counting faults, and collapsing repeats."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kit.engines.base import Shape, Warehouse
+from kit.engines.dialect import Dialect
+from kit.values import types
+from kit.values.names import SEQUENCE
+
+
+@dataclass(frozen=True)
+class KeyCount:
+    rows: int
+    null: int = 0  # rows with a null in their key
+    repeated: int = 0  # rows beyond the first of their key
+
+    @property
+    def sound(self) -> bool:
+        return not (self.null or self.repeated)
+
+
+def equal(sql: Dialect, columns: Sequence[str], left: str, right: str, operator: str = "=") -> str:
+    return " AND ".join(f"{left}.{sql.name(name)} {operator} {right}.{sql.name(name)}" for name in columns)
+
+
+def any_null(sql: Dialect, key: Sequence[str], shape: Shape) -> str:
+    """NaN counts too: it is how pandas spells a missing number."""
+    tests = [f"{sql.name(name)} IS NULL" for name in key]
+    tests += [
+        f"{sql.name(name)} = {sql.literal(float('nan'))}" for name in key if shape[name] == types.DOUBLE
+    ]
+    return f"({' OR '.join(tests)})"
+
+
+def count_keys(warehouse: Warehouse, rows: str, key: Sequence[str], shape: Shape) -> KeyCount:
+    sql = warehouse.dialect
+    if not key:
+        return KeyCount(warehouse.value(f"SELECT COUNT(*) FROM {rows} AS counted"))
+    if [shape[name] for name in key] == [types.INTEGER] and (
+        count := warehouse.count_if_unique(rows, key[0])
+    ):
+        return KeyCount(count)
+    null = any_null(sql, key, shape)
+    [counts] = warehouse.rows(
+        f"SELECT SUM(kit_n), SUM(CASE WHEN {null} THEN kit_n END), SUM(CASE WHEN NOT {null} THEN kit_n - 1 END) "
+        f"FROM (SELECT {sql.names(key)}, COUNT(*) AS kit_n FROM {rows} AS counted GROUP BY {sql.names(key)}) AS k"
+    )
+    return KeyCount(*(int(count or 0) for count in counts))
+
+
+def describe_fault(
+    warehouse: Warehouse, rows: str, key: Sequence[str], count: KeyCount, within: Sequence[str] = ()
+) -> str:
+    """What is wrong with a key. The first line holds no row values."""
+    sql = warehouse.dialect
+    if count.null:
+        [filled] = warehouse.rows(
+            f"SELECT {', '.join(f'COUNT({sql.name(k)})' for k in key)} FROM {rows} AS k"
+        )
+        empty = ", ".join(name for name, values in zip(key, filled, strict=True) if values < count.rows)
+        empty = empty or ", ".join(key) + " (as NaN)"
+        return f"{count.null:,} of {count.rows:,} rows have a null in the key column {empty}."
+    examples = warehouse.rows(
+        f"SELECT {sql.names(key)} FROM {rows} AS k "
+        f"GROUP BY {sql.names(within or key)} HAVING COUNT(*) > 1 ORDER BY 1 LIMIT 5"
+    )
+    shown = "; ".join(", ".join(map(str, example)) for example in examples)
+    return f"{count.repeated:,} of {count.rows:,} rows repeat a key ({', '.join(key)}).\nFor example: {shown}"
+
+
+def losers(sql: Dialect, rows: str, key: Sequence[str], order: str | None) -> str:
+    """A SELECT of the `_kit_seq` of each row that gives way: to the highest cursor, else to the last."""
+    rank = [f"r.{sql.name(name)} DESC NULLS LAST" for name in (order, SEQUENCE) if name]
+    return (
+        f"SELECT r.{sql.name(SEQUENCE)} FROM {rows} AS r JOIN "
+        f"(SELECT {sql.names(key)} FROM {rows} AS a GROUP BY {sql.names(key)} HAVING COUNT(*) > 1) AS repeated "
+        f"ON {equal(sql, key, 'r', 'repeated')} "
+        f"QUALIFY ROW_NUMBER() OVER (PARTITION BY {sql.names(key, 'r')} ORDER BY {', '.join(rank)}) > 1"
+    )
+
+
+def without(sql: Dialect, rows: str, others: str, key: Sequence[str]) -> str:
+    """The relation of `rows` whose key is not in `others`."""
+    return (
+        f"(SELECT r.* FROM {rows} AS r LEFT JOIN {others} AS x ON {equal(sql, key, 'r', 'x')} "
+        f"WHERE x.{sql.name(key[0])} IS NULL)"
+    )

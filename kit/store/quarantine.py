@@ -1,0 +1,120 @@
+"""Rows that a suite sets aside. They live in a table of their own, which goes the one write path too."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from kit.engines.base import Warehouse
+from kit.engines.catalog import Catalog, side_table
+from kit.engines.slices import Ranges, Whole, in_slice
+from kit.store.columns import lay_out
+from kit.store.draft import AT, Draft, Snapshots
+from kit.store.history import TICK
+from kit.store.keys import any_null, equal
+from kit.values import types
+from kit.values.names import REASON, SEQUENCE
+from kit.values.types import PERIOD, Column
+
+
+def held_count(catalog: Catalog, table: str) -> int:
+    held = catalog.entries.get(side_table("held", table))
+    return held.rows if held else 0
+
+
+def count_reasons(warehouse: Warehouse, marked: str) -> dict[str, int]:
+    reason = warehouse.dialect.name(REASON)
+    return dict(
+        warehouse.rows(
+            f"SELECT {reason}, COUNT(*) FROM {marked} AS m WHERE {reason} IS NOT NULL GROUP BY 1 ORDER BY 2 DESC, 1"
+        )
+    )
+
+
+def failing(warehouse: Warehouse, marked: str) -> str:
+    return f"SELECT * FROM {marked} AS m WHERE {warehouse.dialect.name(REASON)} IS NOT NULL"
+
+
+def the_rest(catalog: Catalog, draft: Draft, marked: str) -> Draft:
+    """The draft without its failing rows, whose stored versions must not be taken for deleted."""
+    sql = catalog.warehouse.dialect
+    reason, identity = sql.name(REASON), (*draft.key, AT) if draft.snapshots else draft.key
+    spare = (
+        f"(SELECT {sql.names(identity)} FROM {marked} AS m GROUP BY {sql.names(identity)} "
+        f"HAVING COUNT({reason}) = COUNT(*))"
+    )
+    rows = f"(SELECT {sql.names(draft.shape)} FROM {marked} AS m WHERE {reason} IS NULL)"
+    return replace(draft, rows=rows, spare=spare if draft.key else None)
+
+
+def splits_a_key(catalog: Catalog, incoming: Draft, rest: Draft) -> bool:
+    """Whether a key came in on a row that passed and on one that is held."""
+    sql, key = catalog.warehouse.dialect, (*rest.key, AT) if rest.snapshots else rest.key
+    passed = f"(SELECT {sql.names(key)}, COUNT(*) AS kit_n FROM {rest.rows} AS r GROUP BY {sql.names(key)})"
+    return bool(
+        catalog.warehouse.rows(
+            f"SELECT 1 FROM {incoming.rows} AS i JOIN {passed} AS p ON {equal(sql, key, 'i', 'p')} "
+            f"GROUP BY {sql.names(key, 'p')} HAVING COUNT(*) > MAX(p.kit_n) LIMIT 1"
+        )
+    )
+
+
+def with_null_keys_held(catalog: Catalog, draft: Draft, marked: str | None) -> str:
+    """Nobody can filter a replay, so a row that has no key stays held whatever the suite says now."""
+    sql = catalog.warehouse.dialect
+    reason, rows = (sql.name(REASON), f"({marked})") if marked else ("NULL", draft.rows)
+    keyless = f"CASE WHEN {any_null(sql, draft.key, draft.shape)} THEN 'the key is null' END"
+    return f"SELECT {sql.names(draft.shape)}, COALESCE({reason}, {keyless}) AS {sql.name(REASON)} FROM {rows} AS m"
+
+
+def held_draft(catalog: Catalog, draft: Draft, failed: str | None, times: Sequence[datetime]) -> Draft:
+    """What is held after `draft`: its failing rows, and the earlier ones that it does not supersede.
+    So a held row is always the newest word on its key, and none is held twice."""
+    sql, table = catalog.warehouse.dialect, side_table("held", draft.table)
+    has = draft.shape | {REASON: types.TEXT}
+    failed = f"({failed or sql.project(f'{draft.rows} AS m WHERE FALSE', draft.shape, has)})"
+    # The draft's good rows count too: the join below compares keys in one type.
+    probed = f"({sql.project(f'{draft.rows} AS m', draft.shape, has)})"
+    wide = lay_out(catalog, table, probed, [Column(*item) for item in has.items()], exact=False).wide
+    select = sql.project(f"{failed} AS f", has, wide)
+    if held_count(catalog, draft.table) and not draft.replay:
+        covered, order = draft.slice, draft.order
+        if draft.snapshots:
+            order = AT
+            covered = Ranges(AT, [(None, times[-1] + TICK)]) if draft.snapshots.deletes and times else None
+        earlier = in_slice(sql, f"({catalog.select(table, wide)})", wide, covered, inside=False)
+        identity = draft.key if all(name in catalog.entries[table].shape for name in draft.key) else ()
+        select += f" UNION ALL SELECT {sql.names(wide, 'h')} FROM {earlier} AS h"
+        if identity:
+            incoming = f"({sql.project(f'{draft.rows} AS m', draft.shape, wide)})"
+            newer = f" AND NOT COALESCE(n.{sql.name(order)} < h.{sql.name(order)}, FALSE)" if order else ""
+            select += (
+                f" LEFT JOIN {incoming} AS n ON {equal(sql, identity, 'h', 'n')}{newer} "
+                f"WHERE n.{sql.name(identity[0])} IS NULL"
+            )
+            select = f"SELECT DISTINCT * FROM ({select}) AS u"  # a null key matches nothing
+    rows = catalog.warehouse.materialize(select)
+    return Draft(table=table, rows=rows, columns=[Column(*item) for item in wide.items()], slice=Whole())
+
+
+def replay_draft(catalog: Catalog, table: str) -> Draft:
+    """The held rows, as if they had just come in."""
+    sql, entry, held = (
+        catalog.warehouse.dialect,
+        catalog.entry(table),
+        catalog.entries[side_table("held", table)],
+    )
+    history = entry.kind == "history"
+    wanted = [*(name for name in entry.shape if not (history and name in PERIOD)), *([AT] if history else [])]
+    columns = [Column(name, held.shape[name]) for name in wanted if name in held.shape]
+    rows = catalog.warehouse.materialize(
+        f"SELECT {sql.names(column.name for column in columns)}, "
+        f"ROW_NUMBER() OVER (ORDER BY _kit_commit) AS {sql.name(SEQUENCE)} FROM ({catalog.select(held.name)}) AS h"
+    )
+    if history:
+        snapshots = Snapshots(track=entry.track, deletes=False)
+        return Draft(
+            table=table, rows=rows, columns=columns, key=entry.key[:-1], snapshots=snapshots, replay=True
+        )
+    return Draft(
+        table=table, rows=rows, columns=columns, key=entry.key, order=entry.order, collapse=True, replay=True
+    )

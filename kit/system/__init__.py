@@ -1,1 +1,0 @@
-"""What several parts of the kit ask of the interpreter and the operating system."""

@@ -1,0 +1,172 @@
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+import sqlglot
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+import kit
+from kit.engines.snowflake.provision import JOBS, Provisioning
+from kit.project.config import load_project
+from kit.project.errors import ConfigError, WarehouseError
+
+EVERYTHING = {
+    "retention_days": 7,
+    "storage": {
+        "lake": {"provider": "s3", "locations": ["s3://nhl/in/"], "aws_role_arn": "arn:aws:iam::1:role/r"},
+        "blobs": {
+            "provider": "azure",
+            "locations": ["azure://nhl.blob.core.windows.net/in/"],
+            "azure_tenant_id": "t",
+        },
+    },
+    "shares": {"partners": {"views": ["analytics.standings"], "accounts": ["league.media"]}},
+    "replicate_to": ["league.backup"],
+}
+
+
+def write_keys(project, name):
+    key, pem = rsa.generate_private_key(65537, 2048), serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    project.write(
+        f"{name}.pub",
+        key.public_key().public_bytes(pem, serialization.PublicFormat.SubjectPublicKeyInfo).decode(),
+    )
+    return project.write(f"{name}.p8", private.decode())
+
+
+def script(local, **provision):
+    local.configure(targets={"dev": {"engine": "snowflake", "database": "nhl", "provision": provision}})
+    project = load_project()
+    return Provisioning(project, project.target()).script()
+
+
+def test_the_script_is_as_recorded_and_parses(local):
+    expected = script(local, **EVERYTHING) + "\n"
+
+    assert local.kit("provision").stdout == expected == Path(__file__).with_name("provision.sql").read_text()
+    statements = [
+        found.sql("snowflake", comments=False) for found in sqlglot.parse(expected, read="snowflake") if found
+    ]
+    assert len(statements) == expected.count(";")
+    assert all(
+        s.startswith(("GRANT", "ALTER", "REVOKE OWNERSHIP ON FUTURE")) or " IF NOT EXISTS " in s
+        for s in statements
+    )
+
+
+def test_a_private_key_is_refused_and_never_shown(local):
+    secret = write_keys(local, "key").read_text().splitlines()[1]
+
+    with pytest.raises(ConfigError, match="PEM public key") as raised:
+        script(local, public_keys={"loader": "key.p8"})
+    assert secret not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"replicate_to": ["a.b; DROP DATABASE x"]}, "not an account's name"),
+        ({"shares": {"s": {"views": ["raw.games"], "accounts": []}}}, "only views in analytics"),
+        ({"storage": {"s": {"provider": "s3", "locations": []}}}, "needs aws_role_arn"),
+        ({"public_keys": {"loder": "x"}}, "Did you mean loader"),
+    ],
+)
+def test_wrong_settings_are_named(local, settings, message):
+    with pytest.raises(ConfigError, match=message):
+        script(local, **settings)
+
+
+def test_duckdb_needs_no_provisioning(local):
+    done = local.kit("provision")
+
+    assert (done.returncode, "needs no setting up" in done.stderr) == (2, True)
+
+
+@pytest.fixture
+def provisioned(local, emulator, snowflake_target, monkeypatch):
+    """A target with a user for each job, and a target `reports` that signs in as the reporter."""
+    target, key = snowflake_target(), write_keys(local, "key")
+    users = {
+        job: emulator.address | {"user": f"{target['database']}_{job}", "private_key_file": str(key)}
+        for job in JOBS
+    }
+    monkeypatch.setenv("SNOWFLAKE_CONNECTIONS", emulator.connections(**users))
+    layers = {layer: {"connection": "transformer"} for layer in ("staging", "curated", "analytics")}
+    dev = {
+        "connection": "operator",
+        "layers": {"raw": {"connection": "loader"}, **layers},
+        "provision": {
+            "connection": "emulator",
+            "public_keys": dict.fromkeys(JOBS, "key.pub"),
+            "replicate_to": ["league.backup"],
+        },
+    }
+    local.configure(targets={"dev": target | dev, "reports": target | {"connection": "reporter"}})
+    project = load_project()
+    for _ in range(2):
+        Provisioning(project, project.target()).apply()
+    return local
+
+
+def test_the_roles_suffice_and_the_reporter_reads_analytics_only(provisioned, emulator):
+    for goals in (1, 2.5):  # the second widens each table
+        provisioned.publish("write", "raw.games", pa.table({"id": [1], "goals": [goals]}), key="id")
+        stage = kit.stage("curated/games")
+        stage.history("curated.games", stage.table("raw.games"), key="id")
+        stage.write("curated.latest", stage.changes("raw.games"))
+        stage.publish()
+        stage = kit.stage("analytics/games")
+        stage.view("analytics.games", stage.table("curated.latest"))
+        stage.publish()
+
+    assert provisioned.rows("analytics.games", target="reports") == [(1, 2.5)]
+    for hidden in ("raw.games", "curated.games", "_kit.undo__raw__games"):
+        with pytest.raises(kit.KitError):
+            kit.connect("reports").sql(f"select * from {hidden}").to_pyarrow()
+    with pytest.raises(WarehouseError, match=r"shows no such object to the role .*_LOADER"):
+        kit.stage("raw/games").warehouse.rows("SELECT * FROM curated.games")
+    with pytest.raises(WarehouseError, match=r"_TRANSFORMER of \w+ lacks a privilege"):
+        kit.stage("curated/games").warehouse.rows("DELETE FROM raw.games")
+    database = provisioned.settings["targets"]["dev"]["database"]
+    loads = [sent for sent in emulator.statements(database) if sent["sql"].startswith('INSERT INTO "RAW"')]
+    assert {(sent["user"], sent["warehouse"]) for sent in loads} == {
+        (f"{database}_LOADER", f"{database}_LOAD_WH")
+    }
+    assert provisioned.kit("drop", "raw.games", "--yes").returncode == 0
+
+
+def test_what_the_operator_rebuilds_stays_with_its_layers_role(provisioned):
+    def run(goals):
+        provisioned.publish("write", "raw.games", pa.table({"id": [1], "goals": [goals]}), key="id")
+        stage = kit.stage("analytics/games")
+        stage.view("analytics.games", stage.table("raw.games").mutate(sent=int(goals)))
+        stage.publish()
+
+    run(1)
+    run(2.5)
+    assert [provisioned.cli("rollback", commit, "--yes")[0] for commit in (4, 3)] == [0, 0]
+    assert provisioned.rows("analytics.games", target="reports") == [(1, 1, 1)]
+
+    run(3)
+    assert provisioned.rows("analytics.games", target="reports") == [(1, 3, 3)]
+
+
+def test_a_role_that_cannot_read_the_source_gets_a_copy_of_the_rows(provisioned, snowflake_target):
+    provisioned.load("raw.games", [{"id": 1}])
+    provisioned.configure(targets={"other": snowflake_target()})
+    stage = kit.stage("raw/games", "other")
+    stage.load("raw.games", [{"id": 2}])
+    stage.publish()
+
+    assert provisioned.cli("clone", "other", "dev", "--yes")[0] == 0
+    provisioned.load("raw.games", [{"id": 3}], mode="append")
+    assert provisioned.rows("raw.games") == [(2,), (3,)]
+
+
+def test_a_wrong_key_is_named(provisioned):
+    write_keys(provisioned, "key")
+
+    with pytest.raises(WarehouseError, match="_operator at emulator: it does not accept this private key"):
+        kit.connect().table("raw.games")

@@ -1,0 +1,102 @@
+"""Ibis expressions whose plain Snowflake SQL would differ from DuckDB's."""
+
+import math
+from contextlib import closing
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import ibis
+import pyarrow as pa
+import pytest
+from ibis import _
+
+from kit.engines import open_warehouse
+from kit.project.config import load_project
+from kit.query.backend import Backend
+
+ROWS = pa.table(
+    {
+        "n": [1, 2, 3],
+        "d": [3, 0, None],
+        "x": [2.5, 0.1 + 0.2, 4.0],
+        "s": ["a1", "xb", None],
+        "price": [Decimal("1.10"), Decimal("2.25"), None],
+        "at": [datetime(2024, 3, 1, 22, 5, 0, 120000, UTC), datetime(2024, 12, 30, tzinfo=UTC), None],
+    }
+)
+COLUMNS = {
+    "divide": (_.n / _.d, [1 / 3, math.inf, None]),
+    "floor_divide": (-_.n // 2, [-1, -1, -2]),
+    "remainder": (_.n % _.d, [1, None, None]),
+    "half_to_even": (_.x.cast("int64"), [2, 0, 4]),
+    "double_text": (_.x.cast("string"), ["2.5", "0.30000000000000004", "4.0"]),
+    "decimal_text": (_.price.cast("string"), ["1.10", "2.25", None]),
+    "instant_text": (_.at.cast("string"), ["2024-03-01 22:05:00.12+00", "2024-12-30 00:00:00+00", None]),
+    "try_cast": (_.s.right(1).try_cast("int64"), [1, None, None]),
+    "strftime": (_.at.strftime("day %d of %m, %H:%M"), ["day 01 of 03, 22:05", "day 30 of 12, 00:00", None]),
+    "parse_date": (
+        ("2024/03/0" + _.n.cast("string")).as_date("%Y/%m/%d"),
+        [date(2024, 3, n) for n in (1, 2, 3)],
+    ),
+    "offset": (ibis.literal("2024-01-01 10:00:00+02:00").cast("timestamp('UTC')").hour(), [8, 8, 8]),
+    "short_offset": (
+        ("2024-01-01T10:00:00+0" + _.n.cast("string")).cast("timestamp('UTC')").hour(),
+        [9, 8, 7],
+    ),
+    "week": (_.at.week_of_year(), [9, 1, None]),
+    "weekday": (_.at.day_of_week.index(), [4, 0, None]),
+    "month": (_.at.date().truncate("M"), [date(2024, 3, 1), date(2024, 12, 1), None]),
+    "later": (_.at.date() + ibis.interval(days=2), [date(2024, 3, 3), date(2025, 1, 1), None]),
+    "search": (_.s.re_search("^a|b"), [True, True, None]),
+    "lazy_search": (_.s.re_search(r"^(?:a|[(?:]).*?\d"), [True, False, None]),
+    "extract": (_.s.re_extract(r"(\d)", 1), ["1", "", None]),
+    "greatest": (ibis.greatest(_.n, _.d), [3, 2, 3]),
+    "join": (lambda t: ibis.literal("-").join(["k", t.s]), ["k-a1", "k-xb", "k"]),
+    "index": (ibis.array([_.n, _.d])[-1], [3, 0, None]),
+    "weeks": (_.at.date().delta(date(2024, 2, 25), unit="week"), [0, 44, None]),
+    "rank": (_.x.rank(), [1, 0, 2]),
+    "before": (_.n.lag().over(order_by=_.n), [None, 1, 2]),
+    "running_mean": ((_.n * _.n).cummean(order_by=_.n), [1, 2.5, 14 / 3]),
+    "running_text": (_.s.group_concat(",").over(group_by=_.n), ["a1", "xb", None]),
+}
+AGGREGATES = {
+    "mean": ((_.n * _.n).mean(), 14 / 3),
+    "none": (_.count(where=_.n > 9), 0),
+    "no_text": (_.s.group_concat(",", where=_.n > 9), None),
+    "last": (_.s.last(order_by=_.n), "xb"),
+    "items": (_.d.collect(order_by=_.n), [3, 0]),
+    "total": (_.price.sum(), Decimal("3.35")),
+}
+
+
+@pytest.fixture
+def run(project):
+    settings = load_project()
+    with closing(open_warehouse(settings, settings.target())) as warehouse:
+        backend = Backend(warehouse, lambda table: None)
+        yield lambda expression: backend.to_pyarrow(expression).to_pydict()
+
+
+def test_columns_are_duckdbs(run):
+    table = ibis.memtable(ROWS).select("n", **{name: made for name, (made, _) in COLUMNS.items()})
+
+    assert run(table.order_by("n").drop("n")) == {name: values for name, (_, values) in COLUMNS.items()}
+
+
+def test_aggregates_are_duckdbs(run):
+    table = ibis.memtable(ROWS).aggregate(**{name: made for name, (made, _) in AGGREGATES.items()})
+
+    assert run(table) == {name: [value] for name, (_, value) in AGGREGATES.items()}
+
+
+def test_any_looks_at_every_row(run):
+    assert run(ibis.memtable(ROWS).select(late=(_.n > 1).any())) == {"late": [True, True, True]}
+
+
+def test_unnest_keeps_empty_text_and_nulls_and_drops_empty_arrays(run):
+    table = ibis.memtable(pa.table({"n": [1, 2, 3], "tags": [["a", "", None], [], None]}))
+
+    assert run(table.select("n", tag=_.tags.unnest()).order_by("tag")) == {
+        "n": [1, 1, 1],
+        "tag": ["", "a", None],
+    }
