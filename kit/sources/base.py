@@ -14,6 +14,10 @@ from kit.project.context import Notice, TableReceipt
 from kit.values.types import Column
 
 SHARED_KEYS = "shared_keys"  # in the state of files: the stage sets it once two files have held one key
+DELETED = "_kit_deleted"  # a boolean column of an Extract: true makes the row a tombstone
+LANDED = ".load.json"  # how the name of a load's record ends, in a landing folder
+
+Duplicates = Literal["refuse", "last"]
 
 __all__ = ["Extract", "Groups", "Ranges", "Reading", "Slice", "Source", "Whole"]
 
@@ -39,11 +43,19 @@ class Reading:
     shared: dict[Any, Any] = field(default_factory=dict)  # lives until the stage publishes
     progress: Callable[[int, int], None] = lambda requests, records: None  # totals so far
     warehouse: Warehouse | None = None  # only for a source that loads inside the warehouse
+    keys_overlap: bool = False  # since the table was last read whole, two files have held one key
+    # Given an open store and the files of a landing folder, gives the table that its loads built.
+    replay: Callable[[Any, Sequence[Any]], "Extract"] | None = None
 
 
 @dataclass(kw_only=True)
 class Extract:
-    """Everything that one read gave."""
+    """Everything that one read gave.
+
+    Of the rows with one key the newest wins: the highest `order`, and then the last. Where `columns` has
+    `_kit_deleted`, a row with true there is a tombstone: if it wins, the key's stored row is deleted. A
+    tombstone needs only the key and `order`. It is never stored, and is ignored without a key or in an append.
+    """
 
     # A DuckDB SELECT over Parquet files in the spool, which never fails and is cheap to scan again.
     # It gives `columns`, in their types, and the integer `_kit_seq`, which rises in request order.
@@ -55,6 +67,10 @@ class Extract:
     # The column by which a lower value never overwrites a higher one. Where the field itself does not
     # sort (times as text), the source adds a typed `_kit_cursor` column and names that.
     order: str | None = None
+    # The `_kit_seq` at which each page or query starts. Each `_kit_file` is a part of its own too.
+    parts: Sequence[int] = ()
+    # Rows of one part that differ, but tie in key and `order`, fail the load unless this is "last".
+    duplicates: Duplicates = "refuse"
     slice: Slice = field(default_factory=Whole)
     state: Any = None  # JSON; commits with the rows
     rereads: bool = False  # a cursor gives some rows again, which an append must not add again
