@@ -76,8 +76,9 @@ class Loader:
             (name for name, other in workspace.drafts.items() if other.source is extract.parent), None
         )
         drafted.source, drafted.extract, drafted.mode = source, extract, mode
-        if key and (extract.state or {}).get(SHARED_KEYS) is False:
-            extract.state[SHARED_KEYS] = bool(drafted.pending.duplicates) or _moves_keys(
+        if key and FILE in drafted.pending.change.layout.shape and extract.state:
+            was = scope != "all" and stored and (stored.state or {}).get(SHARED_KEYS)
+            extract.state[SHARED_KEYS] = bool(was or drafted.pending.duplicates) or _moves_keys(
                 drafted.pending.change
             )
         doubts = _doubts_about_types(extract, drafted.pending.change.layout)
@@ -94,24 +95,30 @@ class Loader:
         self.started = self.started or (run.started if run else datetime.now(UTC))
         with progress(table) as report:
             try:
+                reading = Reading(
+                    project=workspace.project,
+                    target=workspace.target,
+                    table=table,
+                    folder=self._spool(table),
+                    started=self.started,
+                    columns=stored.columns if stored else (),
+                    state=stored.state if stored else None,
+                    scope=scope,
+                    full_refresh=self.full_refresh and not (run and run.reconcile == "report"),
+                    on_new_definition=self.on_new_definition,
+                    append=append,
+                    resume=bool(run and run.resume),
+                    shared=self.shared,
+                    progress=report,
+                    warehouse=workspace.warehouse,
+                    keys_overlap=bool(
+                        stored and isinstance(stored.state, dict) and stored.state.get(SHARED_KEYS)
+                    ),
+                )
+                from kit.store import landing
+
                 return source.read(
-                    Reading(
-                        project=workspace.project,
-                        target=workspace.target,
-                        table=table,
-                        folder=self._spool(table),
-                        started=self.started,
-                        columns=stored.columns if stored else (),
-                        state=stored.state if stored else None,
-                        scope=scope,
-                        full_refresh=self.full_refresh and not (run and run.reconcile == "report"),
-                        on_new_definition=self.on_new_definition,
-                        append=append,
-                        resume=bool(run and run.resume),
-                        shared=self.shared,
-                        progress=report,
-                        warehouse=workspace.warehouse,
-                    )
+                    replace(reading, replay=lambda store, files: landing.rebuild(store, files, reading))
                 )
             except OSError as error:
                 raise SourceError(
