@@ -13,9 +13,9 @@ def provision(
     apply: Annotated[bool, typer.Option("--apply", help="Run the script instead of printing it.")] = False,
 ) -> None:
     """Print the script that sets up a Snowflake target: schemas, warehouses, roles and users."""
-    from kit.engines.snowflake.provision import Provisioning
+    from kit.engines import provisioning
     from kit.project.config import load_project
 
     project = load_project()
-    provisioning = Provisioning(project, project.target(target))
-    print(f"Ran {provisioning.apply()} statements." if apply else provisioning.script())
+    setup = provisioning(project, project.target(target))
+    print(f"Ran {setup.apply()} statements." if apply else setup.script())

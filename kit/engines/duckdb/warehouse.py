@@ -47,6 +47,8 @@ def scratch_connection(folder: Path) -> duckdb.DuckDBPyConnection:
     connection.execute(
         "SET GLOBAL TimeZone = 'UTC'; PRAGMA disable_progress_bar; SET python_enable_replacements = false"
     )
+    if not duckdb.__version__.startswith("1."):  # `n % 0` is null in DuckDB 1, and in the kit's Snowflake SQL
+        connection.execute("SET GLOBAL error_on_division_by_zero = false")
     return connection
 
 
@@ -169,12 +171,12 @@ class DuckDBWarehouse(Warehouse):
         except (duckdb.Error, OSError) as error:
             raise WarehouseError("DuckDB: " + str(error).partition("\n\nLINE ")[0]) from None
 
-    def _execute(self, sql: str) -> duckdb.DuckDBPyConnection:
+    def _connection_for(self, sql: str) -> duckdb.DuckDBPyConnection:
         connection = self.connection
         if not self._compares_json and f"{SORTED_JSON}(" in sql:
             connection.create_function(SORTED_JSON, _sorted_json, ["VARCHAR"], "VARCHAR")
             self._compares_json = True
-        return connection.execute(sql)
+        return connection
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -199,11 +201,11 @@ class DuckDBWarehouse(Warehouse):
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         with self.hold(), self._errors():
-            return self._execute(sql).fetchall()
+            return self._connection_for(sql).execute(sql).fetchall()
 
     def arrow(self, sql: str) -> "pa.Table":
         with self.hold(), self._errors():
-            table = self._execute(sql).to_arrow_table()
+            table = self._connection_for(sql).sql(sql).to_arrow_table()
         return table.rename_columns([name.lower() for name in table.column_names])
 
     def batches(self, sql: str) -> Iterator["pa.RecordBatch"]:
@@ -212,7 +214,7 @@ class DuckDBWarehouse(Warehouse):
         copy = self.materialize(sql)  # so that a slow reader does not hold the file
         try:
             with self._errors(), self.connection.cursor() as cursor:
-                reader = cursor.execute(f"SELECT * FROM {copy}").to_arrow_reader(ROW_GROUP)
+                reader = cursor.sql(f"SELECT * FROM {copy}").to_arrow_reader(ROW_GROUP)
                 names = [name.lower() for name in reader.schema.names]
                 nothing = pa.RecordBatch.from_arrays([pa.nulls(0, f.type) for f in reader.schema], names)
                 yield next(reader, nothing).rename_columns(names)
@@ -242,7 +244,7 @@ class DuckDBWarehouse(Warehouse):
         return found
 
     def describe(self, sql: str) -> dict[str, Any]:
-        from ibis.backends.sql.datatypes import DuckDBType
+        from kit.engines.ibis_internals import DuckDBType
 
         described = self.rows(f"DESCRIBE SELECT * FROM ({sql}) AS described")
         return {name.lower(): DuckDBType.from_string(type_) for name, type_, *_ in described}

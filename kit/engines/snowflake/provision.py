@@ -22,11 +22,6 @@ class Provisioning:
     target: Target
 
     def __post_init__(self) -> None:
-        if self.target.engine != "snowflake":
-            raise ConfigError(
-                f"The target {self.target.name} is {self.target.engine}, which needs no setting up.",
-                next_step="Name a Snowflake target with --target.",
-            )
         for job in self.target.provision.public_keys.keys() - JOBS.keys():
             raise ConfigError(f"public_keys names no user {job!r}. {nearest(job, JOBS)}")
 

@@ -103,7 +103,7 @@ def _some(duckdb_type: str) -> str:
 
 
 def _ibis_type(duckdb_type: str) -> Any:
-    from ibis.backends.sql.datatypes import DuckDBType
+    from kit.engines.ibis_internals import DuckDBType
 
     return DuckDBType.from_string("BIGINT" if duckdb_type == "HUGEINT" else duckdb_type)  # a sum, as in Ibis
 

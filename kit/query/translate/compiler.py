@@ -19,7 +19,7 @@ def make_compiler(dialect: Dialect, queries: Mapping[str, exp.Query]) -> Any:
     if dialect.engine == "snowflake":
         from kit.query.translate.snowflake_compiler import Compiler as Base
     else:
-        from ibis.backends.sql.compilers import DuckDBCompiler as Base  # type: ignore[no-redef]
+        from kit.engines.ibis_internals import DuckDBCompiler as Base  # type: ignore[no-redef]
 
     class Compiler(Base):
         SIMPLE_OPS: ClassVar[dict[type, str]] = {}  # or Ibis would define its methods again, over ours

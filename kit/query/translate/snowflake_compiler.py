@@ -3,12 +3,11 @@
 from typing import Any, ClassVar
 
 import ibis.expr.operations as ops
-from ibis.backends.sql.compilers.snowflake import SnowflakeCompiler
-from ibis.backends.sql.rewrites import exclude_unsupported_window_frame_from_ops
 from ibis.common.exceptions import UnsupportedOperationError
 from sqlglot import exp
 from sqlglot.errors import UnsupportedError
 
+from kit.engines.ibis_internals import SnowflakeCompiler, exclude_unsupported_window_frame_from_ops
 from kit.query.translate import snowflake_bridges as bridges
 from kit.query.translate.nodes import Node, sql
 from kit.query.translate.snowflake_bridges import SNOWFLAKE

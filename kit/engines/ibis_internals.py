@@ -1,0 +1,8 @@
+"""The parts of Ibis's SQL layer that the kit uses. Ibis does not document them, so a release may move them."""
+
+from ibis.backends.sql.compilers.duckdb import DuckDBCompiler
+from ibis.backends.sql.compilers.snowflake import SnowflakeCompiler
+from ibis.backends.sql.datatypes import DuckDBType
+from ibis.backends.sql.rewrites import exclude_unsupported_window_frame_from_ops
+
+__all__ = ["DuckDBCompiler", "DuckDBType", "SnowflakeCompiler", "exclude_unsupported_window_frame_from_ops"]
