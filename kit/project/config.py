@@ -3,6 +3,9 @@
 import os
 import re
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,7 +14,9 @@ from msgspec import Meta, inspect
 
 from kit.project.errors import ConfigError, nearest
 from kit.project.secrets import Secret, map_inside, reveal
+from kit.project.system import find_root
 
+STAGE_SUFFIXES = (".ipynb", ".py", ".sql")
 Name = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]*$")]
 Count = Annotated[int, Meta(ge=0)]
 Duration = str | float  # seconds, or text such as "30m"
@@ -126,6 +131,11 @@ class Project(Settings, kw_only=True, dict=True):
         return self.__dict__["root"]
 
     @property
+    def suites(self) -> Path:
+        """The folder of the expectation suites."""
+        return self.__dict__.get("suites") or self.root / "expectations"
+
+    @property
     def layers(self) -> list[str]:
         return self.settings.layers
 
@@ -141,7 +151,7 @@ class Project(Settings, kw_only=True, dict=True):
 
     def private(self, *parts: str) -> Path:
         """A folder under .kit/, which only this user can read."""
-        home = self.root / ".kit"
+        home = self.__dict__.get("state") or self.root / ".kit"
         if not (home / ".gitignore").exists():
             home.mkdir(mode=0o700, exist_ok=True)
             home.chmod(0o700)
@@ -150,12 +160,22 @@ class Project(Settings, kw_only=True, dict=True):
         folder.mkdir(parents=True, exist_ok=True)
         return folder
 
+    def on_scratch(self, folder: Path, target: Target) -> "Project":
+        """The project with one target, a DuckDB file in `folder`, where its state and suites are too.
+        That target has the name and the parameters of `target`."""
+        scratch = Target(engine="duckdb", path=str(folder / "scratch.duckdb"), params=target.params)
+        scratch.__dict__["name"] = target.name
+        settings = msgspec.structs.replace(self.settings, default_target=target.name)
+        copy = msgspec.structs.replace(self, targets={target.name: scratch}, settings=settings)
+        copy.__dict__.update(root=self.root, state=folder / ".kit", suites=folder / "expectations")
+        return copy
+
     def notebook(self, stage: str) -> Path | None:
-        """The file that a stage runs."""
+        """The file that a stage runs: a notebook or a SQL model."""
         if named := self.stages.get(stage, StageSettings()).notebook:
             files = [self.root / named, self.root / "notebooks" / named]
         else:
-            files = [self.root / "notebooks" / f"{stage}{suffix}" for suffix in (".ipynb", ".py")]
+            files = [self.root / "notebooks" / f"{stage}{suffix}" for suffix in STAGE_SUFFIXES]
         return next((file for file in files if file.is_file()), None)
 
     def env_files(self, target: Target) -> dict[str, str]:
@@ -177,6 +197,7 @@ class Project(Settings, kw_only=True, dict=True):
             raise ConfigError(
                 f"The secret {name} is not in the environment, .env.{target.name} or .env.",
                 next_step=f"Add a line {name}=... to {self.root / '.env'}.",
+                summary=f"The secret {name} is not in the environment or the .env files.",
             )
         return Secret(value, name)
 
@@ -191,13 +212,22 @@ class Project(Settings, kw_only=True, dict=True):
         return re.sub(r"\$\{(\w+)\}", lambda found: self.secret(found[1], target).reveal(), setting)
 
 
-def find_root(start: Path | None = None) -> Path | None:
-    """The nearest folder upward that holds kit.toml."""
-    here = (start or Path.cwd()).resolve()
-    return next((folder for folder in (here, *here.parents) if (folder / "kit.toml").is_file()), None)
+_in_use: ContextVar[Project | None] = ContextVar("project", default=None)
+
+
+@contextmanager
+def using(project: Project) -> Iterator[None]:
+    """Make `load_project()` give this project, whatever the working folder."""
+    token = _in_use.set(project)
+    try:
+        yield
+    finally:
+        _in_use.reset(token)
 
 
 def load_project(start: Path | None = None) -> Project:
+    if start is None and (project := _in_use.get()):
+        return project
     root = find_root(start)
     if root is None:
         raise ConfigError(

@@ -1,6 +1,10 @@
 """What `kit run` tells a stage's process, and where the stage answers."""
 
 import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -25,7 +29,7 @@ class Options(msgspec.Struct, kw_only=True):
 
 
 class RunContext(Options, kw_only=True):
-    """Travels as JSON in the KIT_RUN environment variable."""
+    """It reaches a kernel as JSON, in the KIT_RUN environment variable."""
 
     id: str
     stage: str
@@ -35,6 +39,8 @@ class RunContext(Options, kw_only=True):
     params: dict[str, Any] = {}  # this stage's parameters, without secrets; they also fill suite parameters
     upstream: list[str] | None = None  # the stages whose tables this one may read; None allows all
     resume: bool = False
+    given: dict[str, Any] = {}  # those of its parameters that came from -p or a schedule
+    gates: bool = True  # off only on a scratch warehouse
 
     def file(self, suffix: str) -> Path:
         """This stage's file of one kind in the run's folder."""
@@ -108,6 +114,34 @@ class Outcome(msgspec.Struct, kw_only=True):
     reconciled: dict[str, dict[str, Any]] = {}
 
 
+_entered: ContextVar[RunContext | None] = ContextVar("run", default=None)
+
+
+@contextmanager
+def running(context: RunContext) -> Iterator[None]:
+    """Make this the current run, for a stage that has no process of its own."""
+    token = _entered.set(context)
+    try:
+        yield
+    finally:
+        _entered.reset(token)
+
+
 def current_run() -> RunContext | None:
     text = os.environ.get(VARIABLE)
-    return msgspec.json.decode(text, type=RunContext) if text else None
+    return _entered.get() or (msgspec.json.decode(text, type=RunContext) if text else None)
+
+
+def command(*words: str, target: str | None = None) -> str:
+    """A `kit` command for an error's advice, in backticks. It works when pasted: it names the target, by
+    default the current run's, and a new `kit run` or `kit reconcile` gets the stage's parameters."""
+    run, line = current_run(), ["kit", *words]
+    if target := target or (run and run.target):
+        line += ["--target", target]
+    if run and words[0] in ("run", "reconcile") and "--resume" not in words:
+        for name, value in run.given.items():
+            line += [
+                "-p",
+                f"{name}={value if isinstance(value, str) else msgspec.json.encode(value).decode()}",
+            ]
+    return f"`{shlex.join(line)}`"

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, Literal
 
 from kit.project.secrets import scrub
+
+CommitStatus = Literal["none", "unknown", "landed"]
 
 
 class KitError(Exception):
@@ -12,13 +14,30 @@ class KitError(Exception):
 
     exit_code = 1
 
-    def __init__(self, cause: str, state: str = "", next_step: str = "") -> None:
+    def __init__(
+        self,
+        cause: str,
+        state: str = "",
+        next_step: str = "",
+        *,
+        summary: str = "",
+        commit_status: CommitStatus = "none",
+        query_id: str | None = None,
+    ) -> None:
         super().__init__()
         self.cause, self.state, self.next_step = scrub((cause, state, next_step))
         self.args = (self.cause,)
+        self.summary = scrub(summary)  # the cause without row values, which an alert may carry
+        self.commit_status = commit_status  # of the commit that was under way
+        self.query_id = query_id  # the warehouse's id of the statement that failed
 
     def __str__(self) -> str:
-        lines = (("", self.cause), ("State: ", self.state), ("Next: ", self.next_step))
+        lines = (
+            ("", self.cause),
+            ("Query id: ", self.query_id),
+            ("State: ", self.state),
+            ("Next: ", self.next_step),
+        )
         return "\n".join(label + text for label, text in lines if text)
 
     def _render_traceback_(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +11,19 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import psutil
+
+
+def find_root(start: Path | None = None) -> Path | None:
+    """The nearest folder upward that holds kit.toml."""
+    here = (start or Path.cwd()).resolve()
+    return next((folder for folder in (here, *here.parents) if (folder / "kit.toml").is_file()), None)
+
+
+def share_project_code(root: Path | None = None) -> None:
+    """Let the modules under the project's root be imported. They come last, so they hide no package."""
+    with suppress(OSError):  # the working folder may be gone
+        if (root := root or find_root()) and str(root) not in sys.path:
+            sys.path.append(str(root))
 
 
 def replace_file(file: Path, content: bytes, mode: int = 0o666, durable: bool = False) -> None:
