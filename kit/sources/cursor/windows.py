@@ -22,7 +22,7 @@ class Window(NamedTuple):
     end: Point
 
 
-class Scan:
+class WindowPlan:
     """`state` is what `state()` gave in the last published load. Set `whole_windows` where rows are
     replaced by the window that fetched them, and not by a value of their own."""
 
@@ -227,3 +227,6 @@ def _merged(windows: Iterable[Window]) -> list[Window]:
 
 def _saved(windows: Iterable[Window]) -> list[list[Any]]:
     return [[points.save(end) for end in window] for window in _merged(windows)]
+
+
+Scan = WindowPlan
