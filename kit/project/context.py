@@ -38,6 +38,7 @@ class RunContext(Options, kw_only=True):
     started: datetime  # a resumed run and a retry keep the first try's time
     params: dict[str, Any] = {}  # this stage's parameters, without secrets; they also fill suite parameters
     upstream: list[str] | None = None  # the stages whose tables this one may read; None allows all
+    later: list[str] = []  # the stages that the run has yet to finish, and that are not upstream
     resume: bool = False
     given: dict[str, Any] = {}  # those of its parameters that came from -p or a schedule
     gates: bool = True  # off only on a scratch warehouse
