@@ -1,15 +1,19 @@
 """The pieces of SQL text that differ between the engines. All other SQL in the kit runs on both."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from kit.project.errors import ConfigError
 from kit.values import types
 
+if TYPE_CHECKING:
+    import pyarrow as pa
+
 JsonPath = Sequence[str | int]
+STRING_BODY = r'(([^"\\]|\\.)*)'  # of a JSON string; two groups
 
 
 class Dialect(ABC):
@@ -66,6 +70,37 @@ class Dialect(ABC):
     @abstractmethod
     def parse_json(self, sql: str) -> str:
         """Text as the JSON that it spells, or null."""
+
+    @abstractmethod
+    def matches(self, sql: str, pattern: str) -> str:
+        """True where the whole text matches a POSIX regular expression."""
+
+    @abstractmethod
+    def replace(self, sql: str, pattern: str, replacement: str) -> str:
+        """Text with every match of a POSIX regular expression replaced."""
+
+    def let(self, sql: str, use: Callable[[str], str]) -> str:
+        """An expression that uses a value several times. An engine may compute it once."""
+        return use(sql)
+
+    def stored(self, sql: str, type_: str, kind: "pa.DataType | None" = None) -> str:
+        """A value of a user's table in its stored type, spelt as the same Python value would be.
+        `kind` is its own type, which matters for a 4-byte float and for a nested value."""
+        value = f"CAST({sql} AS {self.type(type_)})"
+        if kind is None or not kind.num_fields:
+            return value
+
+        def without_nan(document: str) -> str:
+            text = self.json_source(document)
+            quoted = self.replace(text, rf'"{STRING_BODY}"|(NaN|-?Infinity)', r'"\1\3"')
+            found = f"CONTAINS({text}, 'NaN') OR CONTAINS({text}, 'Infinity')"
+            return f"CASE WHEN {found} THEN {self.parse_json(quoted)} ELSE {document} END"
+
+        return self.let(value, without_nan)  # JSON has no such numbers, so they become strings
+
+    def json_source(self, sql: str) -> str:
+        """JSON as text, in any spelling."""
+        return self.json_text(sql)
 
     def table(self, name: str) -> str:
         return ".".join(map(self.name, name.split(".")))

@@ -22,6 +22,7 @@ class Pick(ops.Value):
     columns: tuple[ops.Value, ...]
     paths: tuple[Path, ...]
     to: str
+    output: str  # the column's name
     label: str
     shape = rules.shape_like("columns")
 
@@ -91,4 +92,4 @@ def _column(table: ibis.Table, name: str, wanted: Any) -> ibis.Value:
         return places[0][0]
     label = f"{name} ({' or '.join('.'.join(map(str, keys)) for keys in split)})"
     sources, inside = zip(*places, strict=True)
-    return Pick(sources, inside, type_, label).to_expr()
+    return Pick(sources, inside, type_, name, label).to_expr()

@@ -2,16 +2,17 @@
 
 import sys
 from collections.abc import Collection
+from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kit.engines.base import Shape, Warehouse
 from kit.engines.duckdb.dialect import DuckDBDialect, read_parquet
 from kit.project.errors import ConfigError
+from kit.sources import pieces
 from kit.values import types
 from kit.values.arrow import plain_type
 
@@ -50,17 +51,19 @@ def _as_arrow(data: Any) -> pa.Table:
 
 def _from_pandas(column: Any) -> pa.Array:
     try:
-        if column.dtype == object and any(isinstance(value, dict | list) for value in column):
-            # As an Arrow struct, each object would gain the keys of all the others.
-            encode = msgspec.json.Encoder(
-                decimal_format="number", enc_hook=lambda value: value.tolist()
-            ).encode
-            texts = [
-                None if gone else encode(value) for value, gone in zip(column, column.isna(), strict=True)
-            ]
-            return pa.array(texts, pa.string()).cast(pa.json_())
-        return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, OverflowError, AttributeError, ValueError) as error:
+        if column.dtype != object or sys.modules["pandas"].api.types.infer_dtype(column) == "string":
+            return pa.array(column, from_pandas=True)
+        # Python objects are typed as in dicts. Arrow would give each nested dict the keys of all the others.
+        values = column.where(column.notna(), None).tolist()
+        found = pieces.from_python(values)
+        if types.JSON in found:
+            mixed = (None if value is None else pieces.to_json(value) for value in values)
+            text = found[types.JSON] if len(found) == 1 else pieces.texts(list(mixed))
+            return pa.json_(text.type).wrap_array(text)
+        if len(found) > 1 and not all(map(types.is_number, found)):
+            raise TypeError(f"it mixes {' and '.join(found)}")
+        return found.popitem()[1] if len(found) == 1 else pa.array(values)
+    except (pa.ArrowException, OverflowError, AttributeError, TypeError, ValueError) as error:
         raise ConfigError(
             f"The column {column.name} does not hold values of one type: {error}",
             next_step="Convert it with astype, or pass the rows as dicts, which widen to fit.",
@@ -68,14 +71,18 @@ def _from_pandas(column: Any) -> pa.Array:
 
 
 def ingest_frame(
-    warehouse: Warehouse, table: pa.Table, json_columns: Collection[str] = (), keep_nested: bool = False
+    warehouse: Warehouse,
+    table: pa.Table,
+    json_columns: Collection[str] = (),
+    keep_nested: bool = False,
+    folder: Path | None = None,
 ) -> tuple[str, Shape]:
     """A work relation with the table's rows, and its columns. Names must differ in more than case."""
     shape = {
         field.name: types.JSON if field.name in json_columns else _stored_type(field)
         for field in table.schema
     }
-    file = warehouse.folder / f"{uuid4().hex}.parquet"
+    file = (folder or warehouse.folder) / f"{uuid4().hex}.parquet"
     try:
         pq.write_table(table, file, coerce_timestamps="us", compression="none")
     except pa.ArrowException as error:
@@ -86,7 +93,7 @@ def ingest_frame(
     fields = ", ".join(
         name
         if keep_nested and pa.types.is_nested(field.type)
-        else f"CAST({name} AS {_LOCAL.type(shape[field.name])}) AS {name}"
+        else f"{_LOCAL.stored(name, shape[field.name], field.type)} AS {name}"
         for field in table.schema
         for name in [_LOCAL.name(field.name)]
     )

@@ -248,6 +248,8 @@ def _plainer(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
     if hasattr(value, "tolist"):  # NumPy's
+        if value.dtype.kind == "f" and value.dtype.itemsize < 8:  # by its shortest spelling: 0.1 stays 0.1
+            value = value.astype("float32").astype(str).astype(float)
         return value.astype(str).tolist() if value.dtype.kind == "M" else value.tolist()
     if isinstance(value, str | float | datetime):  # a subclass
         type_, spelt = spell(value)

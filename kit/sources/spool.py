@@ -55,6 +55,7 @@ class Spool:
         self._groups = RowGroups(self._write_file)
         self._written: dict[tuple[str, str], str] = {}  # the Parquet column of each field and type
         self._adopted: list[Part] = []
+        self.inferred: set[str] = set()  # the fields whose types the caller inferred from text
         self._absent: set[str] = set()
         self._splitter = Splitter()
         self._waiting: list[tuple[int, Batch]] = []

@@ -1,14 +1,17 @@
 """Users' tables of any kind, evaluated once into the warehouse."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from kit.engines.base import Warehouse
 from kit.project.errors import ConfigError, nearest
 from kit.values import types
-from kit.values.names import PREFIX, free_name, names, snake_case
+from kit.values.names import PREFIX, SEQUENCE, names, snake_case, written_names
 from kit.values.types import Column
 
 if TYPE_CHECKING:
@@ -28,13 +31,27 @@ class Query:
     spooled: bool = False  # the rows are in a work relation already
     plain: bool = False  # just columns of a stored table, so reading it again costs no more than a copy
     expression: Any = None  # the Ibis one, where it runs in the warehouse
+    spellings: Mapping[str, str] = field(default_factory=dict)  # SQL's quoted names, by their lower case
 
     @property
     def shape(self) -> dict[str, str]:
         return {column.name: column.type for column in self.columns}
 
     def stored_columns(self) -> list[Column]:
-        return [Column(*item) for item in self.shape.items()]
+        return [msgspec.structs.replace(column, field=None) for column in self.columns]
+
+    def named_like(self, warehouse: Warehouse, stored: Collection[str]) -> "Query":
+        """The same rows, in which each column that the stored table has keeps its name."""
+        given = [self.spellings.get(c.field or "", c.field or "") for c in self.columns]
+        return self.renamed(warehouse, written_names(given, stored))
+
+    def renamed(self, warehouse: Warehouse, wanted: Sequence[str]) -> "Query":
+        if list(wanted) == list(self.shape):
+            return self
+        sql, pairs = warehouse.dialect, list(zip(self.columns, wanted, strict=True))
+        listed = ", ".join(f"{sql.name(column.name)} AS {sql.name(name)}" for column, name in pairs)
+        columns = [msgspec.structs.replace(column, name=name) for column, name in pairs]
+        return replace(self, select=f"SELECT {listed} FROM ({self.select}) AS renamed", columns=columns)
 
     def evaluate(self, warehouse: Warehouse) -> str:
         return f"({self.select})" if self.spooled else warehouse.materialize(self.select)
@@ -42,6 +59,7 @@ class Query:
     def resolve(self, given: str | Sequence[str] | None, argument: str) -> tuple[str, ...]:
         """Columns, named in either spelling."""
         known = {c.name: c.name for c in self.columns} | {c.field: c.name for c in self.columns if c.field}
+        known |= {spelt: known[name] for name, spelt in self.spellings.items() if name in known}
         for name in (name for name in names(given) if name not in known and self.columns):
             raise ConfigError(
                 f"{argument}= names {name!r}, which is no column of the data. {nearest(name, known)}"
@@ -49,12 +67,33 @@ class Query:
         return tuple(known.get(name) or snake_case(name) for name in names(given))
 
 
+def query_of(
+    backend: "Backend", data: Any, stored: Collection[str] = (), folder: Path | None = None
+) -> Query:
+    """A user's table of any kind. `stored` has the table's present column names, and `folder` takes the
+    files behind rows that come from Python."""
+    warehouse = backend.warehouse
+    if isinstance(data, list | tuple | Iterator):
+        return _from_records(warehouse, data, stored, folder or warehouse.folder)
+    if is_ibis(data):
+        query = from_ibis(backend, data, folder=folder)
+    elif type(data).__module__.startswith("snowflake.snowpark"):
+        query = from_snowpark(warehouse, data)
+    else:
+        query = from_frame(warehouse, data, folder=folder)
+    return query.named_like(warehouse, stored)
+
+
 def is_ibis(data: Any) -> bool:
     return "ibis" in sys.modules and isinstance(data, sys.modules["ibis"].Table | sys.modules["ibis"].Value)
 
 
-def from_ibis(backend: "Backend", expression: "ibis.Table", stand_in: "StandIn | None" = None) -> Query:
-    import ibis
+def from_ibis(
+    backend: "Backend",
+    expression: "ibis.Table",
+    stand_in: "StandIn | None" = None,
+    folder: Path | None = None,
+) -> Query:
     import ibis.expr.operations as ops
 
     from kit.query.backend import Backend
@@ -71,24 +110,13 @@ def from_ibis(backend: "Backend", expression: "ibis.Table", stand_in: "StandIn |
     compiled = source.translate(expression, stand_in if source is backend else None) if here else None
     if compiled is None or (source is not backend and compiled.replaced):
         json_columns = [name for name, dtype in expression.schema().items() if dtype.is_json()]
-        return from_frame(warehouse, expression.to_pyarrow(), json_columns)
-    dtypes = dict(expression.schema())
-    if any(dtype.is_decimal() for dtype in dtypes.values()):
-        # Ibis underrates the digits of a product or a sum, and a cast to its guess would round.
-        actual = warehouse.describe(compiled.select)
-        for name, dtype in dtypes.items():
-            found = actual.get(name.lower(), dtype)
-            if (
-                dtype.is_decimal()
-                and found.is_decimal()
-                and (found.precision, found.scale) != (dtype.precision, dtype.scale)
-            ):
-                dtypes[name] = ibis.dtype(
-                    types.decimal(types.MAX_DIGITS, max(found.scale or 0, dtype.scale or 0))
-                )
-            elif dtype.is_decimal() and found.is_floating():
-                dtypes[name] = found
-    query = _typed(warehouse, f"({compiled.select})", dtypes)
+        return from_frame(warehouse, expression.to_pyarrow(), json_columns, folder)
+    spellings = {
+        name: spelt
+        for sql in expression.op().find(ops.SQLQueryResult)
+        for name, spelt in source._queries[sql.query].meta.get("spellings", {}).items()
+    }
+    query = _typed(warehouse, compiled.select, _dtypes(warehouse, expression, compiled.select), spellings)
     query.reads, query.expression = compiled.tables, expression
     plain = (ops.DatabaseTable, ops.Project, ops.DropColumns, ops.Field)
     query.plain = not compiled.replaced and not expression.op().find(lambda node: not isinstance(node, plain))
@@ -96,55 +124,96 @@ def from_ibis(backend: "Backend", expression: "ibis.Table", stand_in: "StandIn |
     return query
 
 
+def _dtypes(warehouse: Warehouse, expression: "ibis.Table", select: str) -> dict[str, Any]:
+    """Ibis underrates the digits of a product or a sum, and a cast to its guess would round."""
+    dtypes = dict(expression.schema())
+    decimals = {name: dtype for name, dtype in dtypes.items() if dtype.is_decimal()}
+    actual = warehouse.describe(select) if decimals else {}
+    for name, dtype in decimals.items():
+        found = actual.get(name.lower(), dtype)
+        if found.is_floating():
+            dtypes[name] = found
+        elif found.is_decimal() and (found.precision, found.scale) != (dtype.precision, dtype.scale):
+            dtypes[name] = found.copy(
+                precision=types.MAX_DIGITS, scale=max(found.scale or 0, dtype.scale or 0)
+            )
+    return dtypes
+
+
 def from_snowpark(warehouse: Warehouse, frame: Any) -> Query:
     select = warehouse.snowpark_query(frame)
-    query = _typed(warehouse, f"({select})", warehouse.describe(select))
-    query.traced = False
-    return query
+    return replace(_typed(warehouse, select, warehouse.describe(select), {}), traced=False)
 
 
-def from_frame(warehouse: Warehouse, data: Any, json_columns: Iterable[str] = ()) -> Query:
+def from_frame(
+    warehouse: Warehouse, data: Any, json_columns: Iterable[str] = (), folder: Path | None = None
+) -> Query:
     from kit.sources.frames import ingest_frame, to_arrow
 
     table = to_arrow(data)
-    places = [place for place, name in enumerate(table.column_names) if not name.lower().startswith(PREFIX)]
+    places = [place for place, name in enumerate(table.column_names) if not _is_kits(name)]
     given = [table.column_names[place] for place in places]
-    stored = _stored_names(given)
+    stored = _names(given)
     relation, shape = ingest_frame(
         warehouse,
         table.select(places).rename_columns(stored),
         [name for name, was in zip(stored, given, strict=True) if was in json_columns],
+        folder=folder,
     )
     columns = [Column(name, shape[name], was) for name, was in zip(stored, given, strict=True)]
     return Query(f"SELECT * FROM {relation}", columns, traced=False, spooled=True)
 
 
-def _typed(warehouse: Warehouse, relation: str, dtypes: Mapping[str, Any]) -> Query:
-    sql, given = warehouse.dialect, [name for name in dtypes if not name.lower().startswith(PREFIX)]
+def _from_records(
+    warehouse: Warehouse, records: Iterable[Any], stored: Collection[str], folder: Path
+) -> Query:
+    """Dicts are typed as a source's records are."""
+    from kit.sources.spool import Spool
+
+    spool = Spool(folder)
+    spool.add_records(map(_without_kit_fields, records))
+    extract = spool.finish()
+    shape = {column.name: column.type for column in extract.columns} | {SEQUENCE: types.INTEGER}
+    relation = warehouse.ingest(extract.select, shape)
+    query = Query(f"SELECT * FROM {relation}", list(extract.columns), traced=False, spooled=True)
+    fields = [column.field or "" for column in extract.columns]
+    # In sorted order, so that the order of a dict's keys does not decide which name gets a suffix.
+    wanted = dict(zip(sorted(fields), written_names(sorted(fields), stored), strict=True))
+    return query.renamed(warehouse, [wanted[name] for name in fields])
+
+
+def _without_kit_fields(record: Any) -> Any:
+    if not isinstance(record, dict):
+        return record
+    return {name: value for name, value in record.items() if not str(name).startswith(PREFIX)}
+
+
+def _is_kits(name: str) -> bool:
+    return name.lower().startswith(PREFIX)
+
+
+def _typed(
+    warehouse: Warehouse, select: str, dtypes: Mapping[str, Any], spellings: Mapping[str, str]
+) -> Query:
+    sql, given = warehouse.dialect, [name for name in dtypes if not _is_kits(name)]
     if len({name.lower() for name in given}) < len(given):
         raise ConfigError(
             "Two columns differ only in letter case, which SQL cannot tell apart.", next_step="Rename one."
         )
-    columns = []
-    for name, was in zip(_stored_names(given), given, strict=True):
+    columns, fields = [], []
+    for name, was in zip(_names([spellings.get(name, name) for name in given]), given, strict=True):
+        dtype = dtypes[was]
         try:
-            columns.append(Column(name, types.stored_type(dtypes[was]), was))
+            type_ = types.stored_type(dtype)
         except ConfigError as error:
             raise ConfigError(f"The column {was}: {error.cause}", next_step=error.next_step) from None
-    fields = ", ".join(
-        f"CAST({sql.name(c.field or '')} AS {sql.type(c.type)}) AS {sql.name(c.name)}" for c in columns
-    )
-    return Query(f"SELECT {fields} FROM {relation} AS given", columns)
+        kind = dtype.to_pyarrow() if dtype.is_nested() or dtype.is_float32() else None
+        columns.append(Column(name, type_, was))
+        fields.append(f"{sql.stored(sql.name(was), type_, kind)} AS {sql.name(name)}")
+    return Query(f"SELECT {', '.join(fields)} FROM ({select}) AS given", columns, spellings=spellings)
 
 
-def _stored_names(given: Sequence[str]) -> list[str]:
-    """A name in lower case stays as written; any other goes to snake_case."""
+def _names(given: Sequence[str]) -> list[str]:
     if not given:
         raise ConfigError("The data has no columns.", next_step="Give an empty table its columns too.")
-    plain = {name for name in given if name and name == name.upper().lower() and name.isprintable()}
-    stored: list[str] = []
-    for name in given:
-        stored.append(
-            name if name in plain and name not in stored else free_name(snake_case(name), {*plain, *stored})
-        )
-    return stored
+    return written_names(given)

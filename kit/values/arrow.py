@@ -19,8 +19,9 @@ PLAIN = {
 
 def arrow_type(type_: str) -> pa.DataType:
     """JSON is text here, and so is a column that has held only nulls."""
-    size = types.digits(type_)
-    return PLAIN.get(type_) or (pa.decimal128(*size) if size else PLAIN[types.TEXT])
+    if type_ in PLAIN:
+        return PLAIN[type_]
+    return pa.decimal128(*size) if (size := types.digits(type_)) else PLAIN[types.TEXT]
 
 
 def plain_type(kind: pa.DataType) -> str | None:

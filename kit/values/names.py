@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 
 from kit.project.errors import ConfigError, nearest
 
@@ -36,6 +36,34 @@ def free_name(name: str, taken: Container[str]) -> str:
     return candidate
 
 
+def written_names(given: Sequence[str], stored: Collection[str] = ()) -> list[str]:
+    """Column names for a user's table. A name in lower case stays as written, and any other goes to
+    snake_case. A column that is `stored` in snake_case or in lower case keeps that name."""
+    by_rule = _distinct(given, lambda name: name if _is_lower(name) else snake_case(name))
+    spellings = [by_rule, _distinct(given, snake_case), _distinct(given, str.lower)]
+    kept: dict[int, str] = {}
+    for spelling in sorted(spellings, key=lambda spelling: -sum(name in stored for name in spelling)):
+        for place, name in enumerate(spelling):
+            if name in stored and place not in kept and name not in kept.values():
+                kept[place] = name
+    for place, name in enumerate(by_rule):
+        if place not in kept:
+            kept[place] = free_name(name, kept.values())
+    return [kept[place] for place in range(len(given))]
+
+
+def _is_lower(name: str) -> bool:
+    return bool(name) and name == name.upper().lower() and name.isprintable()
+
+
+def _distinct(given: Sequence[str], spell: Callable[[str], str]) -> list[str]:
+    """Each name as `spell` gives it. Where two meet, the one that is already spelt so gets no suffix."""
+    taken: dict[str, int] = {}
+    for place, name in sorted(enumerate(given), key=lambda item: spell(item[1]) != item[1]):
+        taken[free_name(spell(name), taken)] = place
+    return sorted(taken, key=taken.__getitem__)
+
+
 def names(given: str | Sequence[str] | None) -> tuple[str, ...]:
     """An argument that takes one name or several."""
     listed = () if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
@@ -60,7 +88,7 @@ def table_name(given: str, layers: Sequence[str]) -> str:
 
 def stage_layer(stage: str, layers: Sequence[str]) -> str:
     """The layer of a checked `layer/name`."""
-    if not isinstance(stage, str) or not re.fullmatch(r"\w+/[^/\\]+", stage):
+    if not isinstance(stage, str) or not re.fullmatch(r"\w+(/[^/\\]+)+", stage):
         raise ConfigError(
             f"{stage!r} is not a stage's name.", next_step=f"Write layer/name, such as {layers[0]}/orders."
         )

@@ -30,6 +30,9 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     type: str
     field: str | None = None  # the source field that keeps this column for good
+    # For a draft, whose held rows must not decide its types. Neither is stored with a table.
+    narrower: tuple[str, ...] = ()  # the types of its values, where they came in several
+    inferred: bool = False  # its type was inferred from text
 
 
 def decimal(precision: int, scale: int) -> str:

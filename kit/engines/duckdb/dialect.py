@@ -1,12 +1,16 @@
 """DuckDB's side of the SQL that differs between the engines."""
 
 import glob
-from collections.abc import Iterable, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from kit.engines.dialect import Dialect, JsonPath, pick_pattern
 from kit.values import types
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 SORTED_JSON = "kit_sorted_json"  # a function that the warehouse defines
 _CLOCK = "%H:%M:%S.%f"
@@ -92,6 +96,49 @@ class DuckDBDialect(Dialect):
     def parse_json(self, sql: str) -> str:
         return f"TRY_CAST({sql} AS JSON)"
 
+    def json_source(self, sql: str) -> str:
+        return sql
+
+    def matches(self, sql: str, pattern: str) -> str:
+        return f"regexp_full_match({sql}, {self.string(pattern)})"
+
+    def replace(self, sql: str, pattern: str, replacement: str) -> str:
+        return f"regexp_replace({sql}, {self.string(pattern)}, {self.string(replacement)}, 'g')"
+
+    def let(self, sql: str, use: Callable[[str], str]) -> str:
+        # Inside CASE, DuckDB computes a repeated expression each time.
+        return f"{_transform(f'[{sql}]', use)}[1]"
+
+    def stored(self, sql: str, type_: str, kind: "pa.DataType | None" = None) -> str:
+        if kind is not None and (kind.num_fields or type_ == types.DOUBLE):
+            sql = self._respelt(sql, kind)
+        return super().stored(sql, type_, kind)
+
+    def _respelt(self, sql: str, kind: "pa.DataType") -> str:
+        """A value with its 4-byte floats by their shortest spelling, times as ISO 8601 and bytes as base64."""
+        import pyarrow as pa
+
+        from kit.values.arrow import plain_type
+
+        if pa.types.is_struct(kind):
+            given = {field: f"struct_extract({sql}, {self.string(field.name)})" for field in kind}
+            members = {field.name: self._respelt(member, field.type) for field, member in given.items()}
+            listed = ", ".join(f"{self.string(name)}: {member}" for name, member in members.items())
+            same = list(members.values()) == list(given.values())
+            return sql if same else f"CASE WHEN {sql} IS NOT NULL THEN {{{listed}}} END"
+        if pa.types.is_map(kind):
+            values = self._respelt(given_values := f"map_values({sql})", pa.list_(kind.item_type))
+            return sql if values == given_values else f"map(map_keys({sql}), {values})"
+        if kind.num_fields:  # a list
+            same = self._respelt("item", kind.value_type) == "item"
+            return sql if same else _transform(sql, lambda item: self._respelt(item, kind.value_type))
+        type_ = plain_type(kind)
+        if type_ == types.DOUBLE and kind != pa.float64():
+            return f"CAST(CAST({sql} AS VARCHAR) AS DOUBLE)"
+        if type_ in (types.TIME, types.TIMESTAMP, types.INSTANT):
+            return f"replace({self.text(sql, type_)}, '.000000', '')"
+        return f"to_base64({sql})" if type_ == types.BINARY else sql
+
     def hex_number(self, sql: str) -> str:
         return f"CAST('0x' || {sql} AS BIGINT)"
 
@@ -116,6 +163,12 @@ class DuckDBDialect(Dialect):
 
     def fail(self, message: str, type_: str) -> str:
         return f"CAST(error({message}) AS {self.type(type_)})"
+
+
+def _transform(items: str, use: Callable[[str], str]) -> str:
+    """A list with `use` applied to each item. The item's name is the same for the same SQL."""
+    item = f"kit_{zlib.crc32(items.encode()):x}"
+    return f"list_transform({items}, lambda {item}: {use(item)})"
 
 
 def read_parquet(files: Iterable[Path | str], by_name: bool = False) -> str:

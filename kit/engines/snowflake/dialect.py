@@ -88,6 +88,12 @@ class SnowflakeDialect(Dialect):
     def parse_json(self, sql: str) -> str:
         return f"TRY_PARSE_JSON({sql})"
 
+    def matches(self, sql: str, pattern: str) -> str:
+        return f"REGEXP_LIKE({sql}, {self.string(pattern)})"
+
+    def replace(self, sql: str, pattern: str, replacement: str) -> str:
+        return f"REGEXP_REPLACE({sql}, {self.string(pattern)}, {self.string(replacement)})"
+
     def hex_number(self, sql: str) -> str:
         return f"TO_NUMBER({sql}, '{'X' * 15}')"
 
