@@ -13,18 +13,18 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from kit.engines.duckdb.warehouse import scratch_connection
+from kit.engines.inference import Inference
 from kit.project.errors import KitError, SourceError
 from kit.sources.base import Extract
 from kit.sources.batch import Batch, Splitter
-from kit.sources.files.delimited import read_delimited
-from kit.sources.files.documents import read_json
 from kit.sources.files.fields import FILE_FIELD, Naming
-from kit.sources.files.inference import Inference
-from kit.sources.files.options import Options
-from kit.sources.files.parquet import Placed, batch_rows, plain_types, scan
 from kit.sources.files.texts import Texts
-from kit.sources.files.unpack import check_size, unpack
-from kit.sources.files.workbook import open_sheet, read_sheet
+from kit.sources.formats.delimited import read_delimited
+from kit.sources.formats.documents import read_json
+from kit.sources.formats.options import Options
+from kit.sources.formats.parquet import Placed, batch_rows, plain_types, scan
+from kit.sources.formats.unpack import check_size, unpack
+from kit.sources.formats.workbook import open_sheet, read_sheet
 from kit.sources.spool import Spool, Values
 from kit.sources.widening import SQL
 from kit.values import types

@@ -1,44 +1,20 @@
-"""The fields of a load's files. A header in another letter case or spacing is the same field."""
+"""The fields and columns of one load of files, and the notices about them."""
 
-import re
-import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from kit.engines.inference import TextColumn
 from kit.project.context import Notice
 from kit.sources.base import Reading
 from kit.sources.declared import Declared
-from kit.sources.files.grid import Table
-from kit.sources.files.inference import TextColumn
+from kit.sources.formats.fields import Fields
+from kit.sources.formats.grid import Table
 from kit.sources.naming import Names, own
 from kit.values import types
-from kit.values.names import FILE, free_name
+from kit.values.names import FILE
 
 FILE_FIELD = own(FILE)
 MAX_NOTICES = 10
-
-
-class Fields:
-    def __init__(self, known: Iterable[str] = ()) -> None:
-        self._known: set[str] = set()
-        self._by_fold: dict[str, str] = {}
-        self._learn(known)
-
-    def match(self, names: Sequence[str]) -> list[str]:
-        """The field for each name of one file. Names that meet in a file stay apart."""
-        exact, fields = self._known.intersection(names), dict[str, None]()
-        for at, name in enumerate(names):
-            name = name or f"column_{at + 1}"
-            alike = name if name in exact else self._by_fold.get(_fold(name), name)
-            is_taken = alike != name and (alike in exact or alike in fields)
-            fields[free_name(name if is_taken else alike, fields)] = None
-        self._learn(fields)
-        return list(fields)
-
-    def _learn(self, fields: Iterable[str]) -> None:
-        for field in fields:
-            self._known.add(field)
-            self._by_fold.setdefault(_fold(field), field)
 
 
 class Naming:
@@ -80,7 +56,3 @@ class Naming:
 
     def advise(self, columns: Mapping[str, TextColumn]) -> None:
         self.remark(*(f"{f} stays text: it {c.advice}." for f, c in columns.items() if c.advice))
-
-
-def _fold(name: str) -> str:
-    return re.sub(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", "", unicodedata.normalize("NFC", name).casefold().strip())

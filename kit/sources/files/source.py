@@ -13,6 +13,7 @@ from typing import Any
 
 from kit.display.blocks import Grid
 from kit.engines import open_warehouse
+from kit.engines.inference import has_fraction
 from kit.project.config import find_root
 from kit.project.context import Notice
 from kit.project.errors import ConfigError
@@ -22,9 +23,8 @@ from kit.sources.cursor.fingerprint import describe, usable_state
 from kit.sources.declared import Declared
 from kit.sources.files.collector import Collector
 from kit.sources.files.fields import Naming
-from kit.sources.files.inference import has_fraction
-from kit.sources.files.options import Options
 from kit.sources.files.staged import Staged
+from kit.sources.formats.options import Options
 from kit.sources.naming import label, labels
 from kit.sources.preview import Preview, preview_of
 from kit.sources.storage import Entry, Location, Store, explained

@@ -9,16 +9,16 @@ import pyarrow.parquet as pq
 
 from kit.engines.base import Warehouse
 from kit.engines.duckdb.dialect import read_parquet
+from kit.engines.inference import Inference
 from kit.project.context import TableReceipt
 from kit.project.errors import ConfigError, SourceError
 from kit.sources.base import Extract
 from kit.sources.batch import refuse_wide
 from kit.sources.declared import Declared
-from kit.sources.files.delimited import Syntax, find_layout
 from kit.sources.files.fields import FILE_FIELD, Naming
-from kit.sources.files.grid import PADDING, SAMPLE_ROWS, Table
-from kit.sources.files.inference import Inference
-from kit.sources.files.options import Options
+from kit.sources.formats.delimited import Syntax, find_layout
+from kit.sources.formats.grid import PADDING, SAMPLE_ROWS, Table
+from kit.sources.formats.options import Options
 from kit.sources.naming import Names
 from kit.sources.storage import Entry, Location, Pattern, in_order, refuse_too_many, short_stamp
 from kit.sources.widening import SQL

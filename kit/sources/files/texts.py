@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from kit.engines.inference import GROUPING, local_number
 from kit.project.errors import SourceError
 from kit.sources import pieces
 from kit.sources.declared import Declared
-from kit.sources.files.grid import PADDING, Table
-from kit.sources.files.inference import GROUPING, local_number
-from kit.sources.files.options import Options
+from kit.sources.formats.grid import PADDING, Table
+from kit.sources.formats.options import Options
 from kit.sources.row_groups import RowGroups
 from kit.values import types
 from kit.values.arrow import arrow_type

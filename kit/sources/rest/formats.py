@@ -148,9 +148,9 @@ def _lines(page: Page, file: IO[Any]) -> Iterator[Any]:
 
 
 def _rows(page: Page, text: TextIO, format: str) -> Iterator[bytes]:
-    from kit.sources.files.delimited import read_delimited
-    from kit.sources.files.fields import Fields
-    from kit.sources.files.options import Options
+    from kit.sources.formats.delimited import read_delimited
+    from kit.sources.formats.fields import Fields
+    from kit.sources.formats.options import Options
 
     try:
         if found := read_delimited(text, repr(page), Options(format=format, skip=0)):

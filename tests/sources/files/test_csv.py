@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kit
-from kit.sources.files import delimited
-from kit.sources.files.options import Options
+from kit.sources.formats import delimited
+from kit.sources.formats.options import Options
 
 TABLE = "raw.orders"
 CLEAN = 'id,full name,amount\n1,"Roy, Zoë",12.5\n2,Al,\n3,Cy,-3.25\n'

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import kit
-from kit.sources.files import unpack
+from kit.sources.formats import unpack
 
 TABLE = "raw.orders"
 

@@ -97,7 +97,7 @@ def test_files_that_share_no_key_are_not_read_again_when_one_changes(local):
 
 
 def test_each_of_many_files_keeps_its_name_and_place(local, monkeypatch):
-    monkeypatch.setattr("kit.sources.files.parquet.FILES_PER_SCAN", 2)
+    monkeypatch.setattr("kit.sources.formats.parquet.FILES_PER_SCAN", 2)
     for number in range(11):
         local.write(f"in/{number}.csv", f"id,n\n{number // 3},{number}\n")
     local.load(TABLE, kit.files("in", key="id"))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from kit.project.errors import SourceError
-from kit.sources.files.options import Options
+from kit.sources.formats.options import Options
 from kit.values.types import MAX_COLUMNS
 
 SAMPLE_ROWS = 100  # the header is among these

@@ -12,9 +12,9 @@ from typing import Any
 import pyarrow as pa
 
 from kit.project.errors import ConfigError, SourceError, nearest
-from kit.sources.files.grid import SAMPLE_ROWS, Row, Table, find_table, refuse_late_table
-from kit.sources.files.options import Options
-from kit.sources.files.unpack import check_archive, check_size
+from kit.sources.formats.grid import SAMPLE_ROWS, Row, Table, find_table, refuse_late_table
+from kit.sources.formats.options import Options
+from kit.sources.formats.unpack import check_archive, check_size
 
 # A formula that a program wrote and nothing calculated, which openpyxl would give as an empty cell.
 _NO_RESULT = re.compile(

@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from kit.project.errors import SourceError
-from kit.sources.files.grid import SAMPLE_ROWS, Row, Table, find_table, refuse_late_table, usual_width
-from kit.sources.files.options import Options
+from kit.sources.formats.grid import SAMPLE_ROWS, Row, Table, find_table, refuse_late_table, usual_width
+from kit.sources.formats.options import Options
 
 BLOCK = 2**23  # characters
 MAX_LINE = 2**24

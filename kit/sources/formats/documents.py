@@ -10,7 +10,7 @@ from msgspec import Raw
 from kit.project.errors import SourceError
 from kit.sources import paths
 from kit.sources.batch import ARRAY_BYTES, as_arrays
-from kit.sources.files.options import Options
+from kit.sources.formats.options import Options
 
 MAX_DOCUMENT = 2**30  # characters; a document is held in memory
 

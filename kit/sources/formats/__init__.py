@@ -1,0 +1,1 @@
+"""Unpacking and file formats, for files and for API responses."""
