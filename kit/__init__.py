@@ -1,9 +1,10 @@
 """Notebooks as gated pipeline stages, on DuckDB and Snowflake."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
-from kit.project.system import collector_paused
+from kit.project.system import collector_paused, share_project_code
 
 # Names load on first use, so that `import kit` and `kit --help` pay for no engine.
 _HOMES = {
@@ -42,3 +43,18 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def load_ipython_extension(shell: Any) -> None:
+    """Register the `%%kit` cell magic."""
+
+    def kit(line: str, cell: str) -> Any:
+        """A SQL model in a cell. With `-- table:` it is drafted in the notebook's stage; without, its rows show."""
+        return import_module("kit.stages.magic").run_cell(line, cell, shell.user_ns)
+
+    shell.register_magic_function(kit, "cell")
+
+
+share_project_code()
+if "IPython" in sys.modules and (_shell := sys.modules["IPython"].get_ipython()):
+    load_ipython_extension(_shell)

@@ -58,38 +58,39 @@ class Binder:
         except (duckdb.Error, UnsupportedError):
             return None  # the warehouse will say what is wrong
 
-    def qualified(self, tree: Node, dialect: str) -> Node:
-        """With each star and alias expanded, and each column named by its table."""
-        for name in list(tree.find_all(exp.Identifier)):
-            if isinstance(name.parent, exp.PropertyEQ) and name.arg_key == "this":
-                name.replace(exp.Literal.string(name.name))  # an object's key keeps its case
-            else:
-                name.args.update(this=name.name.lower(), quoted=True)
-        columns: dict[str, object] = {}
-        common = {cte.alias for cte in tree.find_all(exp.CTE)}
-        for table in tree.find_all(exp.Table):
-            if (name := table_of(table)) and name not in common and (shape := self.shape_of(name)):
-                columns[name] = dict.fromkeys(shape, "unknown")
-                table.set("alias", table.args.get("alias") or exp.TableAlias(this=table.this.copy()))
-                _rename(table, None, name)  # sqlglot's schema cannot mix names with a layer and without
-        for column in tree.find_all(exp.Column):
-            column.set("db", None)
-        for values in tree.find_all(exp.Values) if dialect == "snowflake" else ():
-            if not values.alias_column_names:
-                names = [f"column{place + 1}" for place in range(len(values.expressions[0].expressions))]
-                exp.alias_(values, values.alias or "kit_values", table=names, quoted=True, copy=False)
-        schema = MappingSchema(columns, dialect=dialect, normalize=False)
-        try:
-            tree = qualify(tree, dialect=dialect, schema=schema, validate_qualify_columns=False)
-        except (SqlglotError, ValueError) as error:
-            raise UnknownError(f"its columns could not be told apart ({error})") from None
-        for table in tree.find_all(exp.Table):
-            if table.name in columns and "." in table.name:
-                _rename(table, *table.name.split(".", 1))
-        return tree
-
     def close(self) -> None:
         self.connection.close()
+
+
+def qualified(tree: Node, dialect: str, shape_of: Callable[[str], Shape | None]) -> Node:
+    """With each star and alias expanded, and each column named by its table."""
+    for name in list(tree.find_all(exp.Identifier)):
+        if isinstance(name.parent, exp.PropertyEQ) and name.arg_key == "this":
+            name.replace(exp.Literal.string(name.name))  # an object's key keeps its case
+        else:
+            name.args.update(this=name.name.lower(), quoted=True)
+    columns: dict[str, object] = {}
+    common = {cte.alias for cte in tree.find_all(exp.CTE)}
+    for table in tree.find_all(exp.Table):
+        if (name := table_of(table)) and name not in common and (shape := shape_of(name)):
+            columns[name] = dict.fromkeys(shape, "unknown")
+            table.set("alias", table.args.get("alias") or exp.TableAlias(this=table.this.copy()))
+            _rename(table, None, name)  # sqlglot's schema cannot mix names with a layer and without
+    for column in tree.find_all(exp.Column):
+        column.set("db", None)
+    for values in tree.find_all(exp.Values) if dialect == "snowflake" else ():
+        if not values.alias_column_names:
+            names = [f"column{place + 1}" for place in range(len(values.expressions[0].expressions))]
+            exp.alias_(values, values.alias or "kit_values", table=names, quoted=True, copy=False)
+    schema = MappingSchema(columns, dialect=dialect, normalize=False)
+    try:
+        tree = qualify(tree, dialect=dialect, schema=schema, validate_qualify_columns=False)
+    except (SqlglotError, ValueError) as error:
+        raise UnknownError(f"its columns could not be told apart ({error})") from None
+    for table in tree.find_all(exp.Table):
+        if table.name in columns and "." in table.name:
+            _rename(table, *table.name.split(".", 1))
+    return tree
 
 
 def _rename(table: Node, layer: str | None, name: str) -> None:

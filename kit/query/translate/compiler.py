@@ -47,7 +47,7 @@ def make_compiler(dialect: Dialect, queries: Mapping[str, exp.Query]) -> Any:
 
 def render(tree: Node, dialect: Dialect, stand_in: Callable[[str], str | None]) -> str:
     """The SQL of `tree`, which is used up. Each table for which `stand_in` has a SELECT gives way to it."""
-    _list_tuples(tree)
+    list_tuples(tree)
     own = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     for table in list(tree.find_all(exp.Table)):
         name = table_of(table)
@@ -79,7 +79,7 @@ def render(tree: Node, dialect: Dialect, stand_in: Callable[[str], str | None]) 
     return text(tree)
 
 
-def _list_tuples(tree: Node) -> None:
+def list_tuples(tree: Node) -> None:
     """Ibis leaves some nodes in tuples, such as a window's order, and sqlglot's searches do not look there."""
     for node in tree.walk():
         for key, parts in list(node.args.items()):

@@ -5,8 +5,9 @@ its own, so that SQL which would silently differ is refused on both.
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
+from typing import Any
 
 import sqlglot
 from sqlglot import exp
@@ -14,10 +15,11 @@ from sqlglot.errors import SqlglotError, UnsupportedError
 
 from kit.engines.base import Shape
 from kit.project.errors import ConfigError, nearest
-from kit.query.translate.binder import Binder, UnknownError
+from kit.query.translate.binder import Binder, UnknownError, qualified
 from kit.query.translate.from_duckdb import FromDuckDB
 from kit.query.translate.from_snowflake import FromSnowflake
 from kit.query.translate.nodes import Node
+from kit.query.translate.parameters import bind
 from kit.values.names import free_name, snake_case
 
 _BRIDGES = {"duckdb": FromDuckDB, "snowflake": FromSnowflake}
@@ -26,15 +28,22 @@ _Type = exp.DataType.Type
 _ALIKE = {_Type.FLOAT: _Type.DOUBLE, _Type.TIMESTAMPTZ: _Type.TIMESTAMPLTZ}
 
 
-def translate(query: str, written_in: str, engine: str, shape_of: Callable[[str], Shape | None]) -> exp.Query:
+def translate(
+    query: str,
+    written_in: str,
+    engine: str,
+    shape_of: Callable[[str], Shape | None],
+    params: Mapping[str, Any] | None = None,
+) -> exp.Query:
     """One read-only query, ready for `render`. Its `meta["schema"]` has the result's Ibis types, or None."""
     tree = _parse(query, written_in)
+    bind(tree, written_in, params or {})
     with closing(Binder(shape_of)) as binder:
         try:
-            qualified = binder.qualified(tree.copy(), written_in)
-            if _number_repeats(qualified) and written_in == "snowflake":
-                tree = qualified.copy()
-            bridged, unknown = _BRIDGES[written_in](binder).bridge(qualified)
+            named = qualified(tree.copy(), written_in, shape_of)
+            if _number_repeats(named) and written_in == "snowflake":
+                tree = named.copy()
+            bridged, unknown = _BRIDGES[written_in](binder).bridge(named)
         except UnsupportedError as error:
             raise ConfigError(
                 f"This SQL would give different results on DuckDB and Snowflake: {error}.",

@@ -1,0 +1,44 @@
+"""A query's `:name` parameters, bound as values."""
+
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+import sqlglot
+from sqlglot import exp
+
+from kit.engines.duckdb.dialect import DuckDBDialect
+from kit.engines.snowflake.dialect import SnowflakeDialect
+from kit.project.errors import ConfigError, nearest
+from kit.query.translate.nodes import Node
+
+_DIALECTS = {"duckdb": DuckDBDialect(), "snowflake": SnowflakeDialect()}
+
+
+def bind(tree: Node, written_in: str, params: Mapping[str, Any]) -> None:
+    """Put a literal node in each parameter's place. A list is for `in :name` or `in (:name)`."""
+    for place in list(tree.find_all(exp.Placeholder)):
+        if place.name not in params:
+            raise ConfigError(
+                f"The query's parameter :{place.name} has no value. {nearest(place.name, params)}",
+                next_step="Give it one in `params`.",
+            )
+        value, test = params[place.name], place.parent
+        if not isinstance(value, list | tuple | set):
+            place.replace(_literal(value, written_in))
+        elif not isinstance(test, exp.In) or place.arg_key == "this" or len(test.expressions) > 1:
+            raise ConfigError(f"The parameter :{place.name} is a list, which can only follow IN.")
+        elif value:
+            items = sorted(value, key=repr) if isinstance(value, set) else value
+            test.set("field", None)
+            test.set("expressions", [_literal(item, written_in) for item in items])
+        else:
+            test.replace(exp.false())
+
+
+def _literal(value: Any, written_in: str) -> Node:
+    if isinstance(value, str | PurePath):
+        return exp.Literal.string(str(value))  # a secret stays masked until the query runs
+    if isinstance(value, float) and "e" not in repr(value) and "n" not in repr(value):
+        return exp.paren(exp.Literal.number(repr(value)))  # as if typed, so that decimals stay exact
+    return sqlglot.parse_one(_DIALECTS[written_in].literal(value), read=written_in)
