@@ -5,17 +5,20 @@ import os
 import re
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from kit.project.config import Project, Target
 from kit.project.credentials import register_credentials
 from kit.project.errors import ConfigError, KitError, SourceError
 from kit.project.secrets import Secret, reveal
+from kit.project.system import replace_file
 
 MAX_FILES = 100_000
 # FTP and SFTP give times in whole seconds, so a file this fresh can change again and keep its stamp.
@@ -55,8 +58,14 @@ class Pattern:
 class Location:
     """A path or URL, with its credentials set apart."""
 
-    def __init__(self, given: str | os.PathLike[str], options: Mapping[str, Any] | None = None) -> None:
-        text = given.reveal() if isinstance(given, Secret) else os.fspath(given).replace(os.sep, "/")
+    def __init__(
+        self,
+        given: str | os.PathLike[str],
+        options: Mapping[str, Any] | None = None,
+        reveal: Callable[[Any], Any] = reveal,
+    ) -> None:
+        self._given, self._reveal = (given, options), reveal
+        text = reveal(given) if isinstance(given, Secret) else os.fspath(given).replace(os.sep, "/")
         self.options = reveal(dict(options or {}))
         self.scheme, self.host, self.path = "", "", reveal(text).removeprefix("file://")
         # A secret in an f-string is still a mask here, so the characters of its value cannot mislead.
@@ -64,6 +73,10 @@ class Location:
             self.scheme, self.host, self.path = url[1].lower(), reveal(url[3]), reveal(url[4])
             self._sign_in(url[2])
         register_credentials(self.options, also=_CREDENTIALS)
+
+    def for_target(self, project: Project, target: Target) -> "Location":
+        """The same place, with the secrets of the target that is being loaded."""
+        return Location(*self._given, reveal=partial(project.reveal, target=target))
 
     def _sign_in(self, user: str | None) -> None:
         if self.scheme in ("ftp", "sftp"):
@@ -74,7 +87,7 @@ class Location:
                     next_step="Percent-encode a password in it, or pass it in storage_options.",
                 )
             self.host = address[1]
-            name, _, password = (reveal(unquote(part)) for part in (user or "").partition(":"))
+            name, _, password = (self._reveal(unquote(part)) for part in (user or "").partition(":"))
             found = {"username": name, "password": password, "port": int(address[2] or 0)}
             self.options = {key: value for key, value in found.items() if value} | self.options
         elif user and _EXTRAS.get(self.scheme) == "azure":  # container@account.dfs.core.windows.net
@@ -220,6 +233,34 @@ class Store:
             self.fs.makedirs(folder, exist_ok=True)
             self.fs.put_file(str(file), f"{folder}/.{name}")
             return self.fs.mv(f"{folder}/.{name}", path)
+
+    def write_private(self, path: str, content: bytes) -> None:
+        """Store a small file whole. Where files have modes, only its owner can read it."""
+        folder, _, name = path.rpartition("/")
+        if self.is_local:
+            Path(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+            replace_file(Path(path), content, mode=0o600, durable=True)
+        elif self.is_bucket:
+            self.fs.pipe_file(path, content)
+        else:
+            self.fs.makedirs(folder, exist_ok=True)
+            write = self._write_private_sftp if self.location.scheme == "sftp" else self.fs.pipe_file
+            write(f"{folder}/.{name}", content)
+            self.fs.mv(f"{folder}/.{name}", path)
+
+    def _write_private_sftp(self, path: str, content: bytes) -> None:
+        """sshfs cannot give a file a mode."""
+        from asyncssh import SFTPAttrs
+        from fsspec.asyn import sync
+
+        async def write() -> None:
+            async with (
+                self.fs.client.start_sftp_client() as sftp,
+                sftp.open(path, "wb", SFTPAttrs(permissions=0o600)) as file,
+            ):
+                await file.write(content)
+
+        sync(self.fs.loop, write)
 
 
 def short_stamp(*facts: object) -> str:

@@ -4,14 +4,13 @@ import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from filelock import BaseFileLock, FileLock
 
 from kit.project.config import Project, Target
 from kit.project.errors import SourceError
-from kit.project.system import replace_file
+from kit.sources.storage import Location, Store
 
 
 class TokenStore:
@@ -21,47 +20,34 @@ class TokenStore:
     def __init__(self, project: Project, target: Target, *identity: Any) -> None:
         name = hashlib.sha256(json.dumps(identity, sort_keys=True, default=str).encode()).hexdigest()[:32]
         private = project.private("tokens", target.name)
-        home = project.expand(target.token_store, target).rstrip("/") if target.token_store else str(private)
+        home = project.expand(target.token_store, target).rstrip("/") if target.token_store else private
         self._lock = FileLock(private / f"{name}.lock")
-        self._location = f"{home}/{name}.json"
-        self._file = None if "://" in home else project.root / Path(self._location).expanduser()
+        self._location, self._root = Location(f"{home}/{name}.json"), project.root
 
     def locked(self) -> BaseFileLock:
         """Hold it from `load` to `save`, so that two stages never spend one single-use token."""
         return self._lock
 
     def load(self) -> dict[str, Any]:
-        with self._reaching("read"):
+        with self._opened("read") as (store, path):
             try:
-                if self._file:
-                    return json.loads(self._file.read_bytes())
-                with self._remote("rb") as file:
-                    return json.load(file)
+                return json.loads(store.fs.cat_file(path))
             except FileNotFoundError:
                 return {}
 
     def save(self, values: dict[str, Any]) -> None:
-        with self._reaching("written"):
-            if not self._file:
-                with self._remote("wb") as file:
-                    file.write(json.dumps(values).encode())
-                return
-            self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            replace_file(self._file, json.dumps(values).encode(), mode=0o600, durable=True)
-
-    def _remote(self, mode: str) -> Any:
-        import fsspec
-
-        opened = fsspec.open(self._location, mode)
-        opened.fs.invalidate_cache()
-        return opened
+        """Save what `load` gave before a token is spent, so that a store that cannot be written fails first."""
+        with self._opened("written") as (store, path):
+            store.write_private(path, json.dumps(values).encode())
 
     @contextmanager
-    def _reaching(self, action: str) -> Iterator[None]:
+    def _opened(self, action: str) -> Iterator[tuple[Store, str]]:
         try:
-            yield
+            with self._location.open(self._root) as store:
+                yield store, store.path(self._location.path)
         except Exception as error:  # each storage driver has errors of its own
             raise SourceError(
-                f"The token store at {self._location} could not be {action}: {error}",
-                next_step="Check the target's token_store. If a token was lost, configure a new one.",
+                f"The token store at {self._location} could not be {action}: {getattr(error, 'cause', error)}",
+                next_step="Check the target's token_store, and that an SFTP host's key is in "
+                "~/.ssh/known_hosts. If a token was lost, configure a new one.",
             ) from None

@@ -52,6 +52,15 @@ def point(value: Any, format: str | None = None) -> Point:
         raise ValueError(value) from None
 
 
+def has_zone(value: Any, format: str | None = None) -> bool:
+    """Whether a time, as it was written, names one instant wherever it is read."""
+    if format in _MICROSECONDS or (format and "%z" in format):
+        return True
+    if isinstance(value, str):
+        return bool((style := _ISO.fullmatch(value)) and style[3])
+    return isinstance(value, datetime) and value.tzinfo is not None
+
+
 def is_day(value: Any, format: str | None = None) -> bool:
     """Whether a bound names a whole day."""
     if not isinstance(value, str):

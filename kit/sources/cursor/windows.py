@@ -13,6 +13,8 @@ from kit.sources.cursor.options import Cursor, Months
 from kit.sources.cursor.points import Point
 
 MAX_WINDOWS = 1_000_000
+LOOKBACK = timedelta(hours=1)  # a transaction's rows carry the time at which it began, not its commit
+WESTMOST = timedelta(hours=12)  # how far a local clock can be behind UTC
 
 
 class Window(NamedTuple):
@@ -24,10 +26,16 @@ class Window(NamedTuple):
 
 class WindowPlan:
     """`state` is what `state()` gave in the last published load. Set `whole_windows` where rows are
-    replaced by the window that fetched them, and not by a value of their own."""
+    replaced by the window that fetched them, and not by a value of their own. Set `keyed` where a row that
+    is read again is known for the same one, so that the plan can look back by default."""
 
     def __init__(
-        self, cursor: Cursor, reading: Reading, state: Mapping[str, Any] | None, whole_windows: bool = False
+        self,
+        cursor: Cursor,
+        reading: Reading,
+        state: Mapping[str, Any] | None,
+        whole_windows: bool = False,
+        keyed: bool = False,
     ) -> None:
         self.cursor, self.reading, self._saved = cursor, reading, dict(state or {})
         self.now = points.point(reading.started)
@@ -35,12 +43,15 @@ class WindowPlan:
         self.highest: Point | None = None  # of those that are not in the future
         self.nulls = False
         self.like = self._saved.get("like", cursor.like)
+        self._keyed, self._zoned = keyed, self._saved.get("zoned", cursor.zoned)
         self._covered, self._backfilled = (
             [Window(*(end and points.point(end) for end in pair)) for pair in self._saved.get(name, ())]
             for name in ("covered", "backfilled")
         )
         self.before = points.save(self._covered[-1].end) if self._covered else None
-        self._sample = next((v for v in (cursor.start, cursor.end, cursor.lookback) if v is not None), None)
+        self._sample = next(
+            (v for v in (cursor.start, cursor.end, cursor.lookback or None) if v is not None), None
+        )
         for window in (*self._covered[-1:], *self._backfilled[-1:]) if reading.scope != "all" else ():
             self._same_kind(window.end)
         if reading.full_refresh and (held := _merged([*self._covered, *self._backfilled])):
@@ -84,8 +95,9 @@ class WindowPlan:
             self.lowest = mark if self.lowest is None else min(mark, self.lowest)
             if not self._is_future(mark) and (self.highest is None or mark > self.highest):
                 self.highest = mark
-                if isinstance(written := values[found.index(mark)], str):
-                    self.like = written
+                written = values[found.index(mark)]
+                self.like = written if isinstance(written, str) else self.like
+                self._zoned = points.has_zone(written, self.cursor.format)
 
     def _is_future(self, value: Point) -> bool:
         return isinstance(value, datetime) and value > self.now
@@ -98,7 +110,8 @@ class WindowPlan:
         if self._backfilled and self.reading.scope == "new":
             state["backfilled"] = self._saved["backfilled"]
         if self.cursor.step:
-            return state | {"origin": points.save(self._origin), "step": str(self.cursor.step)}
+            state |= {"origin": points.save(self._origin), "step": str(self.cursor.step)}
+            return state | {"zoned": self._zoned, "complete_until": points.save(self._complete_until())}
         return state | ({"like": self.like} if self.like else {})
 
     @property
@@ -106,16 +119,23 @@ class WindowPlan:
         covered = self.state().get("covered")
         return covered[-1][1] if covered else None
 
-    def slice(self, column: str, keyed: bool, as_type: str | None = None) -> Slice:
+    @property
+    def order_limit(self) -> datetime | None:
+        """A stored row beyond the saved cursor was dated in the future, so a correction must replace it."""
+        if not isinstance(self._sample, datetime | timedelta):
+            return None
+        return self._covered[-1].end if self._known else self.now
+
+    def slice(self, column: str, keyed: bool) -> Slice:
         """What the read replaces, where `column` holds the cursor's values."""
         if self.reading.scope == "all":
             return Whole()
         if keyed:
             return None
         if self.cursor.step:
-            return Ranges(column, self.windows, self.nulls, as_type)
+            return Ranges(column, self.windows, self.nulls)
         ranges = [] if self.lowest is None else [(self.lowest, self.cursor.end)]
-        return Ranges(column, ranges, self.nulls, as_type) if ranges or self.nulls else None
+        return Ranges(column, ranges, self.nulls) if ranges or self.nulls else None
 
     def _same_kind(self, value: Point) -> None:
         self._sample = value if self._sample is None else self._sample
@@ -138,11 +158,32 @@ class WindowPlan:
             )
 
     def _settled(self) -> list[Window]:
-        """The covered ranges, less the lookback."""
-        if not (self._known and self.cursor.lookback):
-            return self._known
-        limit = self._known[-1].end - self.cursor.lookback
+        """The covered ranges, less the part in which rows may still appear."""
+        if not self._known:
+            return []
+        limit, lookback = self._known[-1].end, self.cursor.lookback
+        if lookback is None and self._keyed and isinstance(limit, datetime) and not self.cursor.step:
+            lookback = LOOKBACK
+        if lookback:
+            limit -= lookback
+        if self.cursor.step and isinstance(limit, datetime):
+            limit = min(limit, self._was_complete_until())
         return [Window(start, min(end, limit)) for start, end in self._known]
+
+    def _margin(self) -> timedelta:
+        """Windows follow the kit's clock. For this long, the source may still add rows to one that is over."""
+        late = LOOKBACK if self.cursor.lookback is None else timedelta()
+        return late if self._zoned else late + WESTMOST
+
+    def _was_complete_until(self) -> datetime:
+        saved = self._saved.get("complete_until")  # the first release did not save it
+        return points.point(saved) if saved else self._known[-1].end - self._margin()
+
+    def _complete_until(self) -> datetime | None:
+        if not isinstance(self.cursor.start, datetime):
+            return None
+        stops_short = self._known and self.cursor.end is not None and self.cursor.end < self._known[-1].end
+        return self._was_complete_until() if stops_short else self.now - self._margin()
 
     def _single(self) -> list[Window]:
         start, end = self.cursor.start, self.cursor.end
