@@ -16,7 +16,8 @@ def check(
 ) -> None:
     """Validate the suites, and gate the tables that are stored."""
     import kit
-    from kit.gates import Report, refuse_stray_suites
+    from kit.display.blocks import show
+    from kit.gates import refuse_stray_suites
     from kit.gates.data_docs import build_data_docs
     from kit.gates.stored import judge_stored, valid_suites
     from kit.project.config import load_project
@@ -31,10 +32,9 @@ def check(
     connection = kit.connect(target)
     for each in project.targets.values():  # Data Docs show the runs of every target
         note_surroundings(project, each)
-    catalog = connection.catalog()
-    report = Report(judge_stored(catalog, connection.subject, tables or ()), connection.table_of)
-    print(report if report.verdicts else "No table was gated.")
-    if waiting := sorted(set(tables or suites) - set(catalog.tables())):
+    report = judge_stored(connection, tables or ())
+    show(report.blocks() if report.verdicts else ["No table was gated."])
+    if waiting := sorted(set(tables or suites) - set(connection.tables())):
         print(f"Not stored yet: {', '.join(waiting)}")
     if docs:
         print(f"Data Docs: {build_data_docs(project, report.results)}")
@@ -48,6 +48,8 @@ def suggest(
     """Write a first suite for a table. An existing one is never overwritten."""
     import kit
     from kit.gates import authoring
+    from kit.gates.stored import stored_subject
 
     connection = kit.connect(target)
-    print(f"Wrote {authoring.suggest(connection.catalog(), connection.subject(table))}")
+    subject = stored_subject(connection, connection.catalog(), table)
+    print(f"Wrote {authoring.suggest(connection.warehouse, subject)}")

@@ -1,19 +1,35 @@
 """One description of a result, shown as text in a terminal and as HTML in Jupyter."""
 
 import html
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from kit.project.secrets import scrub
 
 CELL_WIDTH = 90
+Tone = Literal["good", "warning", "bad"] | None
+# Translucent, and under the theme's own text colour, so that they suit a light and a dark page.
+TINTS = {"good": "46,160,67", "warning": "230,160,0", "bad": "240,60,50"}
+COLOURS = {"good": "green", "warning": "yellow", "bad": "bold red"}
 
 
 @dataclass(frozen=True)
 class Grid:
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
+
+
+class Status(str):
+    """A line or a cell that is coloured by how things stand."""
+
+    tone: Tone
+
+    def __new__(cls, text: str, tone: Tone) -> "Status":
+        status = super().__new__(cls, text)
+        status.tone = tone
+        return status
 
 
 Block = str | Grid
@@ -40,30 +56,61 @@ def as_html(blocks: Iterable[Block]) -> str:
     parts = []
     for block in blocks:
         if isinstance(block, Grid):
-            head = "".join(_element("th", name, "left") for name in block.header)
-            body = "".join(
-                f"<tr>{''.join(_element('td', _cell(v), 'right' if _is_number(v) else 'left') for v in row)}</tr>"
-                for row in block.rows
-            )
-            parts.append(f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>")
+            head = "".join(_element("th", name) for name in block.header)
+            body = "".join(f"<tr>{''.join(_element('td', v) for v in row)}</tr>" for row in block.rows)
+            table = f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody>"
+            parts.append(f'<table style="margin:4px 0 10px">{table}</table>')
         else:
-            parts.append(_element("p" if parts else "strong", block, "left"))
+            parts.append(_element("p" if parts else "strong", block))
     # The classes keep MathJax from reading dollar signs in data as formulas.
     return f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">{"".join(parts)}</div>'
 
 
-def _element(tag: str, text: str, align: str) -> str:
-    return f'<{tag} style="text-align:{align};white-space:pre-wrap">{html.escape(scrub(text))}</{tag}>'
+def _element(tag: str, value: Any) -> str:
+    text = html.escape(_cell(value) if tag == "td" else scrub(str(value)))
+    if isinstance(value, Status) and value.tone:
+        tint = f"background-color:rgba({TINTS[value.tone]},0.3)"
+        text = f'<span style="{tint};font-weight:bold;padding:2px 6px">{text}</span>'
+    style = f"text-align:{'right' if _is_number(value) else 'left'};white-space:pre-wrap"
+    return f'<{tag} style="{style}{";display:block;margin:6px 0" * (tag in ("p", "strong"))}">{text}</{tag}>'
+
+
+def show(blocks: Iterable[Block]) -> None:
+    """Print blocks. A terminal gets colours, and tables that fit its width; a log gets plain lines."""
+    if not sys.stdout.isatty():
+        print(as_text(blocks))
+        return
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    def styled(text: str, value: Any) -> Text:  # as Text, so that brackets in data are not markup
+        return Text(text, COLOURS[value.tone] if isinstance(value, Status) and value.tone else "")
+
+    console = Console()
+    for block in blocks:
+        if not isinstance(block, Grid):
+            console.print(styled(_printable(block), block), soft_wrap=True)
+            continue
+        table = Table(box=None, padding=(0, 0, 0, 2))
+        for name, numeric in zip(block.header, _numeric(block), strict=True):
+            table.add_column(Text(_cell(name)), justify="right" if numeric else "left", overflow="fold")
+        for row in block.rows:
+            table.add_row(*(styled(_cell(value), value) for value in row))
+        console.print(table)
 
 
 def _grid_text(grid: Grid) -> str:
     lines = [[_cell(value) for value in row] for row in (grid.header, *grid.rows)]
-    columns = range(len(grid.header))
-    widths = [max(len(line[at]) for line in lines) for at in columns]
-    pads = [str.rjust if any(_is_number(row[at]) for row in grid.rows) else str.ljust for at in columns]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=False)]
+    pads = [str.rjust if numeric else str.ljust for numeric in _numeric(grid)]
     return "\n".join(
-        "  " + "  ".join(pads[at](line[at], widths[at]) for at in columns).rstrip() for line in lines
+        "  " + "  ".join(pad(line[at], widths[at]) for at, pad in enumerate(pads)).rstrip() for line in lines
     )
+
+
+def _numeric(grid: Grid) -> list[bool]:
+    return [any(_is_number(row[at]) for row in grid.rows) for at in range(len(grid.header))]
 
 
 def _is_number(value: Any) -> bool:

@@ -27,6 +27,13 @@ def among_texts(dialect: Dialect, text: str, literals: Sequence[str]) -> str:
     return f"{text} IN ({', '.join(literals)})"
 
 
+def among_rows(dialect: Dialect, value: str, rows: str, nulls: bool = False) -> str:
+    """True at least where a SELECT has the same value. With `nulls`, null counts as a value."""
+    if nulls and dialect.engine == "snowflake":  # it takes no subquery under OR, but null has a hash
+        value, nulls = f"HASH({value})", False
+    return f"{value} IN (SELECT {value} FROM ({rows}) AS added)" + f" OR {value} IS NULL" * nulls
+
+
 def plainly_unique(warehouse: Warehouse, values: str, integers: bool) -> bool:
     """Whether DuckDB can show without a hash table that a SELECT of `v` has no repeats: its values
     ascend as they are stored, or they are integers close enough together for a bitmap."""

@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from kit.engines import measures as engines
-from kit.engines.catalog import Catalog
-from kit.gates.scope import Scope
+from kit.engines import measures
+from kit.engines.base import Warehouse
+from kit.gates.expectations.scope import Scope
 from kit.gates.subject import Subject
-from kit.gates.suite import parse_suite, suite_file
+from kit.gates.suite import parse_suite, suite_file, suite_path
 from kit.gates.values import plain
 from kit.project.config import Project
 from kit.project.errors import ConfigError
@@ -32,8 +32,8 @@ def save_suite(project: Project, table: str, suite: Any) -> Path:
     # Ids are new each time a cell runs, and would make the file look changed.
     written = _without_id(written) | {"expectations": [_without_id(each) for each in written["expectations"]]}
     content = (json.dumps(plain(written), indent=2, ensure_ascii=False) + "\n").encode()
-    parse_suite(project.root, table, content)
-    path = project.root / suite_file(table)
+    parse_suite(project, table, content)
+    path = suite_path(project, table)
     path.parent.mkdir(parents=True, exist_ok=True)
     replace_file(path, content)
     return path
@@ -48,14 +48,10 @@ def _without_id(entry: Any) -> Any:
     return {key: value for key, value in entry.items() if key != "id"} if isinstance(entry, dict) else entry
 
 
-def suggest(catalog: Catalog, subject: Subject) -> Path:
+def suggest(warehouse: Warehouse, subject: Subject) -> Path:
     """Write a first suite. What growth may change is left out, and what it may disprove only warns."""
-    warehouse, project = catalog.warehouse, catalog.warehouse.project
-    if catalog.entry(subject.table).kind == "view":
-        raise ConfigError(
-            f"{subject.table} is a view, which takes no suite.", next_step="Gate the tables it reads."
-        )
-    if (project.root / suite_file(subject.table)).exists():
+    project = warehouse.project
+    if suite_path(project, subject.table).exists():
         raise ConfigError(
             f"{suite_file(subject.table)} exists, and was left as it is.",
             next_step="Edit it, or remove it to get a new suggestion.",
@@ -64,7 +60,7 @@ def suggest(catalog: Catalog, subject: Subject) -> Path:
     columns = [scope.column(name) for name in subject.columns]
     for column in columns:
         negative = f"{column.sql} < 0" if types.is_number(column.type) else "FALSE"
-        fields += [engines.count(column.present), engines.count(negative)]
+        fields += [measures.count(column.present), measures.count(negative)]
     rows, *counts = warehouse.rows(scope.select(", ".join(f"{f} AS c{at}" for at, f in enumerate(fields))))[0]
     if not rows and not subject.allow_empty:
         raise ConfigError(f"{subject.table} has no rows to learn from.", next_step="Load some first.")

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from kit.display.blocks import Grid
-from kit.gates.counting import can_skip_stored_rows, touched
-from kit.gates.kinds import Check, Finding
-from kit.gates.scope import Scope
+from kit.engines import measures
+from kit.gates.checks import Check, Finding
+from kit.gates.expectations.counting import can_skip_stored_rows
+from kit.gates.expectations.scope import Scope
+from kit.gates.expectations.tables import no_rows
 from kit.gates.suite import QUERY, Expectation
-from kit.gates.table_kinds import no_rows
 
 ROW_COUNT = "expect_table_row_count_to_be_between"
 FEW_ROWS = 10  # a share of fewer says nothing
 
 
-def built_in_checks(scope: Scope, has_suite: bool) -> Iterator[tuple[Expectation, Finding | Check | None]]:
+def built_in_checks(scope: Scope, needs_rows: bool) -> Iterator[tuple[Expectation, Finding | Check | None]]:
     """Each check as an expectation; with its outcome, or the way to one, where its type does not give it."""
     subject, key = scope.subject, list(scope.subject.key)
     limit = scope.warehouse.project.settings.max_quarantine
@@ -39,9 +40,9 @@ def built_in_checks(scope: Scope, has_suite: bool) -> Iterator[tuple[Expectation
         rule = "a key's periods never overlap, and only an open one is current"
         yield _query(rule), Finding(True) if subject.periods_proven else no_rows(scope, _overlaps(scope))
     if subject.empties and not subject.allow_empty:
-        rule = "a replace or a snapshot does not empty the table, unless allow_empty=True"
+        rule = "a load or write does not empty the table, unless allow_empty=True"
         yield _named(rule, ROW_COUNT, min_value=1), Finding(False, {"observed_value": 0})
-    elif has_suite and not subject.allow_empty:
+    elif needs_rows and not subject.allow_empty:
         rule = "a table with a suite is not empty, unless allow_empty=True"
         all_held = Finding(False, {"observed_value": 0}, **held) if held and subject.rows == 0 else None
         yield _named(rule, ROW_COUNT, min_value=1), all_held
@@ -60,7 +61,8 @@ def _overlaps(scope: Scope) -> str:
     entity = scope.subject.key[:-1]
     start, end, current = map(scope.dialect.name, ("valid_from", "valid_to", "is_current"))
     following = f"LEAD({start}) OVER (PARTITION BY {scope.dialect.names(entity)} ORDER BY {start})"
-    tests = [touched(scope, scope.dialect.name(entity[0]))] if can_skip_stored_rows(scope) else []
+    changed = measures.among_rows(scope.dialect, scope.dialect.name(entity[0]), scope.subject.added or "")
+    tests = [changed] if can_skip_stored_rows(scope) else []
     return (
         f"{scope.select(f'{scope.dialect.names(entity)}, {start}, {end}, {current}', *tests)} "
         f"QUALIFY COALESCE({end} > {following}, {following} IS NOT NULL) OR {end} < {start} "

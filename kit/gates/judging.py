@@ -1,20 +1,78 @@
-"""Runs a table's checks together, so that those that ask about the same rows share one query."""
+"""Compiles a table's checks and runs them together, so that those over the same rows share one query."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+from kit.display.blocks import Grid
 from kit.engines.base import Warehouse
 from kit.gates.builtin import built_in_checks
-from kit.gates.counting import count_rule, failing_rows
-from kit.gates.kinds import UNFIT, Ask, Check, Finding, Rule, explained
-from kit.gates.prepare import prepare
-from kit.gates.scope import Scope, all_of, relation
+from kit.gates.checks import EVALUATION_ERRORS, Aggregates, Check, Finding, NeedsLibraryError, Rule, explain
+from kit.gates.dependencies import tables_of
+from kit.gates.expectations.conditions import parse_condition
+from kit.gates.expectations.counting import count_rule, failing_rows
+from kit.gates.expectations.parameters import fill
+from kit.gates.expectations.registry import TYPES
+from kit.gates.expectations.scope import Scope, all_of, relation
+from kit.gates.gx import fallback
 from kit.gates.subject import Subject
-from kit.gates.suite import QUERY, Suite
+from kit.gates.suite import QUERY, REFERENCES, Expectation, Suite, own_arguments
 from kit.gates.values import plain
-from kit.gates.verdict import Judged, Verdict
+from kit.gates.verdict import SHOWN_ROWS, ExpectationResult, Verdict
 from kit.project.errors import WarehouseError
+from kit.values.names import REASON, names
+
+MAX_SAMPLES = 200
+DEFERRED = "deferred"  # in a memo: the table was published with checks still to run
+
+
+@dataclass
+class CompiledExpectation:
+    name: str
+    kwargs: dict[str, Any]
+    scope: Scope
+    mostly: float = 1
+
+    def build(self) -> tuple[Finding | Check | None, Rule | None]:
+        """What gives the result, unless a rule's counts do; and the rule, for a row-level type."""
+        try:
+            if self.name not in TYPES:
+                raise NeedsLibraryError
+            type_ = TYPES[self.name]
+            arguments = type_.arguments(own_arguments(self.kwargs))
+            self.mostly = arguments.pop("mostly", 1) if type_.per_row else 1
+            self.scope.where  # noqa: B018  (a condition in pandas' syntax raises)
+            built = type_.function(self.scope, **arguments)
+        except NeedsLibraryError:
+            return fallback.run(self.scope, self.name, self.kwargs)
+        return (None, built) if isinstance(built, Rule) else (built, None)
+
+
+def compile_expectation(
+    warehouse: Warehouse, subject: Subject, suite: Suite | None, expectation: Expectation
+) -> CompiledExpectation:
+    known = {
+        **(suite.parameters if suite else {}),
+        **subject.parameters,
+        "previous_row_count": subject.previous_rows,
+    }
+    name, written = expectation.compiled_as()
+    kwargs = fill(written, known)
+    condition = parse_condition(kwargs.get("row_condition"), kwargs.get("condition_parser"))
+    meta = expectation.meta or {}
+    order_by = None if meta.get("order_by") is None else names(meta["order_by"])
+    return CompiledExpectation(
+        name, kwargs, Scope(warehouse, subject, condition, _samples(kwargs.get("result_format")), order_by)
+    )
+
+
+def _samples(result_format: Any) -> int:
+    """A suite may ask that no values be listed, to keep them out of results."""
+    options = result_format if isinstance(result_format, dict) else {"result_format": result_format}
+    if options.get("result_format") == "BOOLEAN_ONLY" or options.get("exclude_unexpected_values"):
+        return 0
+    wanted = options.get("partial_unexpected_count")
+    return min(max(wanted, 0), MAX_SAMPLES) if isinstance(wanted, int) else 20
 
 
 def judge(warehouse: Warehouse, subject: Subject, suite: Suite | None) -> Verdict:
@@ -24,22 +82,47 @@ def judge(warehouse: Warehouse, subject: Subject, suite: Suite | None) -> Verdic
             subject = replace(
                 subject, rows=warehouse.value(f"SELECT COUNT(*) FROM {relation(subject.select)}")
             )
-        judged = [Judged(each, each.kwargs, False) for each in (suite.expectations if suite else ())]
+        judged = [
+            ExpectationResult(each, each.kwargs, False) for each in (suite.expectations if suite else ())
+        ]
         checks = [_check(warehouse, subject, suite, entry, None) for entry in judged]
-        for expectation, built in built_in_checks(Scope(warehouse, subject), suite is not None):
-            judged.append(Judged(expectation, expectation.kwargs, True))
+        needs_rows = suite is not None and suite.file != REFERENCES and not subject.view
+        for expectation, built in built_in_checks(Scope(warehouse, subject), needs_rows):
+            judged.append(ExpectationResult(expectation, expectation.kwargs, True))
             checks.append(_check(warehouse, subject, suite, judged[-1], built))
         for entry, finding in zip(judged, _run_together(warehouse, checks), strict=True):
             entry.finding = finding
-    return Verdict(subject.table, suite, judged)
+        return Verdict(subject.table, suite, judged, _held_sample(warehouse, subject, suite), subject.held)
+
+
+def _held_sample(warehouse: Warehouse, subject: Subject, suite: Suite | None) -> Grid | None:
+    """Some held rows: their keys, the columns that quarantine judges, and the reasons."""
+    rules = [each for each in (suite.expectations if suite else ()) if each.quarantines]
+    if not subject.held_rows or not all(_samples(each.kwargs.get("result_format")) for each in rules):
+        return None
+    named = [Scope(warehouse, subject).spelling(name) for each in rules for name in each.columns]
+    key = subject.key[:-1] if subject.history else subject.key
+    shown = [name for name in dict.fromkeys([*key, *named]) if name in subject.columns]
+    fields = warehouse.dialect.names([*shown, REASON])
+    rows = warehouse.rows(f"SELECT {fields} FROM ({subject.held_rows}) AS held LIMIT {SHOWN_ROWS}")
+    return Grid([*shown, "held for"], rows)
 
 
 def _check(
-    warehouse: Warehouse, subject: Subject, suite: Suite | None, entry: Judged, built: Finding | Check | None
+    warehouse: Warehouse,
+    subject: Subject,
+    suite: Suite | None,
+    entry: ExpectationResult,
+    built: Finding | Check | None,
 ) -> Check:
     if built is not None:
         return built if isinstance(built, Finding) else (yield from built)
-    prepared = prepare(warehouse, subject, suite, entry.expectation)
+    others = tables_of(warehouse.project, subject.table, entry.expectation)
+    # Quarantine cannot wait: it has already judged the rows against the tables as they are.
+    if not entry.expectation.quarantines and (later := sorted(filter(subject.written_later, others))):
+        note = f"Runs after the run's last stage, since {', '.join(later)} may still be written."
+        return Finding(True, deferred=True, note=note, memo={DEFERRED: [1]})
+    prepared = compile_expectation(warehouse, subject, suite, entry.expectation)
     entry.kwargs, scope = plain(prepared.kwargs), prepared.scope
     built, rule = prepared.build()
     if built is None:
@@ -47,7 +130,7 @@ def _check(
         built = count_rule(scope, rule, prepared.mostly)
     finding = built if isinstance(built, Finding) else (yield from built)
     finding.failing = failing_rows(scope, rule) if rule else finding.failing
-    if entry.expectation.quarantines and not finding.success:
+    if entry.expectation.quarantines and not (finding.success or subject.view):
         finding.tolerated = _only_stored_rows_fail(scope, rule, finding, prepared.name)
     finding.note = " ".join(scope.notes) or None
     return finding
@@ -72,15 +155,15 @@ def _run_together(warehouse: Warehouse, checks: Sequence[Check]) -> list[Finding
     findings: dict[int, Finding] = {}
     answers: dict[int, Any] = dict.fromkeys(range(len(checks)))
     while answers:
-        asked: dict[int, Ask] = {}
+        asked: dict[int, Aggregates] = {}
         for at, answer in answers.items():
             resume = checks[at].throw if isinstance(answer, WarehouseError) else checks[at].send
             try:
                 asked[at] = resume(answer)
             except StopIteration as end:
                 findings[at] = end.value
-            except UNFIT as error:
-                findings[at] = Finding(False, error=explained(error))
+            except EVALUATION_ERRORS as error:
+                findings[at] = Finding(False, error=explain(error))
         answers = {}
         for source in dict.fromkeys(source for source, _ in asked.values()):
             answers |= _answer(

@@ -3,25 +3,35 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from kit.display.blocks import Block, Grid, Shown, as_text
+from kit.display.blocks import Block, Grid, Shown, Status, as_text
 from kit.gates.values import plain
-from kit.gates.verdict import Judged, Verdict
+from kit.gates.verdict import SHOWN_ROWS, ExpectationResult, Verdict
+from kit.project.context import Notice
 from kit.project.errors import ConfigError, GateError, nearest
 
 if TYPE_CHECKING:
     import ibis
 
-SHOWN_ROWS = 5
 SHOWN_FAILURES = 10
-LIMITS = ("min_value", "max_value", "value", "threshold", "value_set", "type_", "type_list", "mostly")
+LIMITS = ("min_value", "max_value", "value", "threshold", "value_set", "type_", "type_list", "to", "mostly")
 
 
 class Report(Shown):
     """What the gates found. `success` is false where a publish would be refused."""
 
-    def __init__(self, verdicts: Iterable[Verdict], table_of: Callable[[str], "ibis.Table"]) -> None:
+    def __init__(
+        self,
+        verdicts: Iterable[Verdict],
+        table_of: Callable[[str], "ibis.Table"],
+        is_current: Callable[[str], bool] = lambda table: True,
+    ) -> None:
         self.verdicts = {verdict.table: verdict for verdict in verdicts}
-        self._table_of = table_of
+        self._table_of, self._is_current = table_of, is_current
+
+    @property
+    def notices(self) -> list[Notice]:
+        """The failures that do not block."""
+        return [notice for verdict in self.verdicts.values() for notice in verdict.notices]
 
     @property
     def success(self) -> bool:
@@ -35,12 +45,23 @@ class Report(Shown):
     def failing(
         self, table: str, expectation: int | str | None = None, column: str | None = None
     ) -> "ibis.Table":
-        """The rows at fault in one expectation, chosen by its number in the report, its type or its column.
+        """The rows that fail one expectation: by default the first that blocks, else the first that failed.
 
-        With no choice, it is the first that blocks, else the first that failed.
+        Args:
+            table: The table, as layer.table.
+            expectation: Its number in the report, or its type.
+            column: A column that it names.
+
+        Example:
+            stage.check().failing("raw.orders", column="total").to_pandas()
         """
         if table not in self.verdicts:
             raise ConfigError(f"The report has no table {table!r}. {nearest(table, self.verdicts)}")
+        if not self._is_current(table):
+            raise ConfigError(
+                f"This report is of an earlier draft of {table}, whose rows are gone.",
+                next_step=f'Check the present draft: stage.check().failing("{table}").',
+            )
         chosen = [
             entry
             for number, entry in enumerate(self.verdicts[table].judged, 1)
@@ -57,6 +78,15 @@ class Report(Shown):
         return self._table_of(str(first.finding.failing))
 
     def raise_if_failed(self, state: str = "", next_step: str = "") -> None:
+        """Raise the GateError that a publish would. Its first line holds no row values.
+
+        Args:
+            state: What the error says of the warehouse.
+            next_step: The advice that it gives.
+
+        Example:
+            stage.check().raise_if_failed()
+        """
         blocking = [(v, entry) for v in self.verdicts.values() for entry in v.judged if entry.blocks]
         if not blocking:
             return
@@ -68,63 +98,67 @@ class Report(Shown):
                 f"{verdict.table} failed its gate: {entry.summary} ({origin}).{more}",
                 *_evidence(entry),
             ]
-        error = GateError(as_text(lines), state, next_step)
+        error = GateError(as_text(lines), state, next_step, summary=as_text(lines[:1]))
         error.report = self
         raise error
 
     def blocks(self) -> Iterator[Block]:
         failed = [table for table, verdict in self.verdicts.items() if not verdict.success]
         count = len(self.verdicts)
-        yield (
-            f"Gate failed: {', '.join(failed)}"
-            if failed
-            else f"Gates passed: {count} table{'s' * (count != 1)}"
-        )
-        for table, verdict in self.verdicts.items():
-            passed = sum(entry.finding.success for entry in verdict.judged)
-            origin = verdict.suite.file if verdict.suite else "no suite"
-            yield f"{table}: {passed} of {len(verdict.judged)} checks passed ({origin})"
-            # With several tables, the passes would bury the rest.
-            shown = [
-                (number, entry)
-                for number, entry in enumerate(verdict.judged, 1)
-                if count == 1 or not entry.finding.success or entry.finding.note
-            ]
-            if shown:
-                rows = [
-                    (
-                        n,
-                        _status(e),
-                        e.expectation.description or e.expectation.label,
-                        e.extent or _observed(e),
-                    )
-                    for n, e in shown
-                ]
-                yield Grid(("#", "status", "expectation", "found"), rows)
-            for number, entry in shown:
-                if not entry.finding.success:
-                    yield from (f"#{number} {entry.summary}.", *_evidence(entry))
-            notes: dict[str, list[str]] = {}
-            for number, entry in shown:
-                if entry.finding.note:
-                    notes.setdefault(entry.finding.note, []).append(f"#{number}")
-            yield from (f"{', '.join(numbers)}: {note}" for note, numbers in notes.items())
+        if failed:
+            yield Status(f"Gate failed: {', '.join(failed)}", "bad")
+        elif count:
+            yield Status(f"Gates passed: {count} table{'s' * (count != 1)}", "good")
+        else:
+            yield "Nothing was checked: no table is drafted."
+        for verdict in sorted(self.verdicts.values(), key=lambda verdict: verdict.success):
+            yield from _verdict_blocks(verdict, with_passes=count == 1)  # many tables' would bury the rest
 
 
-def _status(entry: Judged) -> str:
+def _verdict_blocks(verdict: Verdict, with_passes: bool) -> Iterator[Block]:
+    passed = sum(entry.finding.success and not entry.finding.deferred for entry in verdict.judged)
+    origin = verdict.suite.file if verdict.suite else "no suite"
+    yield f"{verdict.table}: {passed} of {len(verdict.judged)} checks passed ({origin})"
+    numbered = sorted(enumerate(verdict.judged, 1), key=lambda e: (not e[1].blocks, e[1].finding.success))
+    shown = [(n, e) for n, e in numbered if with_passes or not e.finding.success or e.finding.note]
+    rows = [
+        (n, _status(e), e.expectation.description or e.expectation.label, e.extent or _observed(e))
+        for n, e in shown
+    ]
+    if rows:
+        yield Grid(("#", "status", "expectation", "found"), rows)
+    notes: dict[str, list[str]] = {}
+    for number, entry in shown:
+        if not entry.finding.success:
+            yield from (Status(f"#{number} {entry.summary}.", _status(entry).tone), *_evidence(entry))
+        if entry.finding.note:
+            notes.setdefault(entry.finding.note, []).append(f"#{number}")
+    yield from (f"{', '.join(numbers)}: {note}" for note, numbers in notes.items())
+    if count := verdict.held_count:
+        yield Status(f"Quarantine will hold {count:,} row{'s' * (count != 1)}.", "warning")
+        if verdict.held:
+            yield _with_nulls(verdict.held)
+
+
+def _status(entry: ExpectationResult) -> Status:
     if entry.finding.success:
-        return "ok"
+        return Status("deferred" if entry.finding.deferred else "ok", None)
     if entry.blocks:
-        return "ERROR" if entry.finding.error else "FAILED"
-    return "info" if entry.expectation.severity == "info" else "warning"
+        return Status("ERROR" if entry.finding.error else "FAILED", "bad")
+    return Status("info", None) if entry.expectation.severity == "info" else Status("warning", "warning")
 
 
-def _observed(entry: Judged) -> str:
+def _with_nulls(sample: Grid) -> Grid:
+    rows = [["null" if value is None else value for value in row] for row in sample.rows[:SHOWN_ROWS]]
+    return Grid(sample.header, rows)
+
+
+def _observed(entry: ExpectationResult) -> str:
     value = entry.finding.result.get("observed_value")
     return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(plain(value))
 
 
-def _evidence(entry: Judged) -> Iterator[Block]:
+def _evidence(entry: ExpectationResult) -> Iterator[Block]:
     """Lines that may hold row values."""
     finding = entry.finding
     if finding.error:
@@ -141,7 +175,4 @@ def _evidence(entry: Judged) -> Iterator[Block]:
     if stated := [f"{name} {str(plain(value))[:200]}" for name, value in facts if value is not None]:
         yield f"  {', '.join(stated)}"
     if finding.sample:
-        rows = [
-            ["null" if value is None else value for value in row] for row in finding.sample.rows[:SHOWN_ROWS]
-        ]
-        yield Grid(finding.sample.header, rows)
+        yield _with_nulls(finding.sample)

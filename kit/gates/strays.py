@@ -14,10 +14,10 @@ from kit.project.errors import ConfigError, GateError
 def suite_files(project: Project) -> dict[str, str | None]:
     """Each file that may be meant as a suite, with the table that its path names, if any."""
     found = {}
-    for path in sorted((project.root / FOLDER).rglob("*")):
-        parts = path.relative_to(project.root).parts
+    for path in sorted(project.suites.rglob("*")):
+        parts = path.relative_to(project.suites).parts
         if path.is_file() and not any(part.startswith((".", "__")) for part in parts):
-            file = "/".join(parts)
+            file = "/".join((FOLDER, *parts))
             named = re.fullmatch(rf"{FOLDER}/(\w+)/([a-z0-9_]+)\.json", file)
             found[file] = f"{named[1]}.{named[2]}" if named and named[1] in project.layers else None
     return found
@@ -29,10 +29,12 @@ def refuse_stray_suites(project: Project, tables: set[str], layer: str | None) -
     unknown = {file: table for file, table in files.items() if table not in tables}
     if not unknown:
         return
-    code = dict(_notebooks(project))
+    code = dict(_stage_code(project))
     text = "\n".join([*code.values(), (project.root / "kit.toml").read_text("utf-8-sig")]).lower()
     known = tables | set(re.findall(rf"\b(?:{'|'.join(project.layers)})\.\w+", text))
-    quoted = set(re.findall(r"[\"'](\w+)[\"']", text))  # a notebook may build names as f"raw.{name}"
+    known |= {f"{path.parts[0]}.{path.stem.lower()}" for path in code if path.suffix == ".sql"}
+    # A notebook may build names as f"raw.{name}", and a model's header may leave out the layer.
+    quoted = set(re.findall(r"(?:[\"'](?=\w+[\"'])|table: *)(\w+)", text))
     ungated = [suite_file(table) for table in known if suite_file(table) not in files]
     for file, table in unknown.items():
         home, _, name = (table or "").partition(".")
@@ -43,7 +45,7 @@ def refuse_stray_suites(project: Project, tables: set[str], layer: str | None) -
         elif table in known or layer not in (None, home):
             stray = False
         else:
-            can_tell = any(path.parent.name == home for path in code) if layer else bool(known or code)
+            can_tell = any(path.parts[0] == home for path in code) if layer else bool(known or code)
             stray = bool(meant) or (can_tell and name not in quoted)
         if stray:
             raise GateError(
@@ -66,11 +68,12 @@ def _near(file: str, files: list[str]) -> str | None:
     return stems[close[0]] if close else None
 
 
-def _notebooks(project: Project) -> Iterator[tuple[Path, str]]:
-    """Each notebook's code. Its outputs may repeat a misspelt name, in this very error."""
-    for path in (project.root / "notebooks").rglob("*.*"):
-        if path.suffix in (".py", ".ipynb") and not path.parent.name.startswith("."):
-            text = path.read_text("utf-8", errors="replace")
+def _stage_code(project: Project) -> Iterator[tuple[Path, str]]:
+    """Each stage's path and code. A notebook's outputs may repeat a misspelt name, in this very error."""
+    for file in (project.root / "notebooks").rglob("*.*"):
+        path = file.relative_to(project.root / "notebooks")
+        if path.suffix in (".py", ".ipynb", ".sql") and not path.parent.name.startswith("."):
+            text = file.read_text("utf-8", errors="replace")
             try:
                 yield path, "\n".join("".join(cell["source"]) for cell in json.loads(text)["cells"])
             except (KeyError, TypeError, ValueError):

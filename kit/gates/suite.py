@@ -8,15 +8,17 @@ from typing import Any, Literal
 
 import msgspec
 
-from kit.gates import column_kinds, library, row_kinds, table_kinds  # noqa: F401  (they fill KINDS)
-from kit.gates.conditions import parse_condition
-from kit.gates.kinds import KINDS, NeedsLibraryError, UnfitError, is_parameter
-from kit.gates.patterns import portable
+from kit.gates.checks import ExpectationError, NeedsLibraryError
+from kit.gates.expectations.conditions import parse_condition
+from kit.gates.expectations.patterns import portable
+from kit.gates.expectations.registry import TYPES, is_parameter
+from kit.gates.expectations.tables import QUERY, RELATIONSHIP
+from kit.gates.gx import adapter, fallback
 from kit.project.config import Project
-from kit.project.errors import GateError, nearest
+from kit.project.errors import ConfigError, GateError, nearest
 
 FOLDER = "expectations"
-QUERY = "unexpected_rows_expectation"
+REFERENCES = "references="  # stands for the file of a suite that has none
 # Arguments that any expectation may have.
 COMMON = frozenset(
     ["row_condition", "condition_parser", "result_format", "catch_exceptions", "batch_id", "windows"]
@@ -51,10 +53,11 @@ class Expectation(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
 
     def compiled_as(self) -> tuple[str, dict[str, Any]]:
         """Its type and arguments; for a subclass that only sets defaults, those of the core type."""
-        return (self.type, self.kwargs) if self.type in KINDS else library.core_form(self.type, self.kwargs)
+        return (self.type, self.kwargs) if self.type in TYPES else fallback.core_form(self.type, self.kwargs)
 
 
 class Suite(msgspec.Struct, frozen=True):
+    table: str
     file: str  # from the project's root
     name: str
     expectations: list[Expectation]
@@ -80,12 +83,33 @@ def suite_file(table: str) -> str:
     return f"{FOLDER}/{table.replace('.', '/')}.json"
 
 
-def load_suite(project: Project, table: str) -> Suite | None:
-    path = project.root / suite_file(table)
-    return parse_suite(project.root, table, path.read_bytes()) if path.is_file() else None
+def suite_path(project: Project, table: str) -> Path:
+    return project.suites / f"{table.replace('.', '/')}.json"
 
 
-def parse_suite(root: Path, table: str, content: bytes) -> Suite:
+def load_suite(project: Project, table: str, references: Mapping[str, str] | None = None) -> Suite | None:
+    """A table's suite, with a relationship for each of `references`: a column and its layer.table.column."""
+    path = suite_path(project, table)
+    suite = parse_suite(project, table, path.read_bytes()) if path.is_file() else None
+    if not references:
+        return suite
+    suite = suite or Suite(table, REFERENCES, table, [], {})
+    for column, to in references.items():
+        relationship = Expectation(
+            RELATIONSHIP, {"column": column, "to": to}, description=f"{column} references {to}"
+        )
+        try:
+            _validate(project, table, relationship)
+        except ExpectationError:
+            raise ConfigError(
+                f"{table} cannot have the reference {column!r} -> {to!r}.",
+                next_step=f"Give a column and a layer.table.column, such as {project.layers[0]}.customers.id.",
+            ) from None
+        suite.expectations.append(relationship)
+    return suite
+
+
+def parse_suite(project: Project, table: str, content: bytes) -> Suite:
     file = suite_file(table)
 
     def refusal(problem: str) -> GateError:
@@ -103,11 +127,11 @@ def parse_suite(root: Path, table: str, content: bytes) -> Suite:
     for number, entry in enumerate(written.expectations, 1):
         try:
             expectations.append(_expectation(entry))
-            _validate(root, expectations[-1])
-        except (RecursionError, UnfitError, msgspec.ValidationError) as error:
+            _validate(project, table, expectations[-1])
+        except (RecursionError, ExpectationError, msgspec.ValidationError) as error:
             name = entry.get("type") or entry.get("expectation_type") or "no type"
             raise refusal(f"is not valid at expectation {number} ({name}): {error}") from None
-    return Suite(file, written.name or table, expectations, written.suite_parameters or {})
+    return Suite(table, file, written.name or table, expectations, written.suite_parameters or {})
 
 
 def own_arguments(kwargs: Mapping[str, Any]) -> dict[str, Any]:
@@ -124,25 +148,32 @@ def _expectation(entry: dict[str, Any]) -> Expectation:
     return msgspec.convert(fields, Expectation)
 
 
-def _validate(root: Path, expectation: Expectation) -> None:
-    if expectation.type not in KINDS and not library.is_registered(root, expectation.type):
-        suggestion = nearest(expectation.type, KINDS).partition("Valid names")[0]
-        raise UnfitError(f"there is no such type. {suggestion}A custom type's class goes in {FOLDER}/*.py.")
+def _validate(project: Project, table: str, expectation: Expectation) -> None:
+    if expectation.type not in TYPES and not fallback.is_registered(project.suites, expectation.type):
+        suggestion = nearest(expectation.type, TYPES).partition("Valid names")[0]
+        raise ExpectationError(
+            f"there is no such type. {suggestion}A custom type's class goes in {FOLDER}/*.py."
+        )
     on_fail = (expectation.meta or {}).get("on_fail")
     if on_fail not in (None, "quarantine"):
-        raise UnfitError(f'on_fail can only be "quarantine", not {on_fail!r}.')
+        raise ExpectationError(f'on_fail can only be "quarantine", not {on_fail!r}.')
     name, kwargs = expectation.compiled_as()
-    per_row = (KINDS[name].per_row or name == QUERY) if name in KINDS else library.is_per_row(name)
+    per_row = (TYPES[name].per_row or name == QUERY) if name in TYPES else adapter.is_per_row(name)
     if on_fail and not per_row:
-        raise UnfitError("it judges no single row, so it cannot quarantine any.")
+        raise ExpectationError("it judges no single row, so it cannot quarantine any.")
     if not is_parameter(kwargs.get("row_condition")):
         parse_condition(kwargs.get("row_condition"), kwargs.get("condition_parser"))
-    if name not in KINDS:
+    if name not in TYPES:
         return
-    arguments = KINDS[name].arguments(own_arguments(kwargs))
+    arguments = TYPES[name].arguments(own_arguments(kwargs))
+    if isinstance(to := arguments.get("to"), str):
+        if (layer := to.lower().partition(".")[0]) not in project.layers:
+            raise ExpectationError(f"{to} is in no layer of this project. {nearest(layer, project.layers)}")
+        if on_fail and to.lower().startswith(f"{table}."):
+            raise ExpectationError("a row's parent may come in with it, so it cannot quarantine any.")
     low, high = arguments.get("min_value"), arguments.get("max_value")
     if isinstance(low, int | float) and isinstance(high, int | float) and low > high:
-        raise UnfitError("min_value is greater than max_value.")
+        raise ExpectationError("min_value is greater than max_value.")
     for pattern in arguments.get("regex_list") or [arguments.get("regex")]:
         with suppress(NeedsLibraryError):
             if isinstance(pattern, str):

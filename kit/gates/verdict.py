@@ -5,14 +5,17 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
-from kit.gates.kinds import Finding
+from kit.display.blocks import Grid
+from kit.gates.checks import Finding
 from kit.gates.suite import Expectation, Suite
 from kit.gates.values import plain
 from kit.project.context import Notice
 
+SHOWN_ROWS = 5
+
 
 @dataclass
-class Judged:
+class ExpectationResult:
     expectation: Expectation
     kwargs: dict[str, Any]  # with the suite's parameters filled in
     built_in: bool
@@ -80,7 +83,9 @@ class Judged:
 class Verdict:
     table: str
     suite: Suite | None
-    judged: list[Judged]
+    judged: list[ExpectationResult]
+    held: Grid | None = None  # some of the rows that quarantine sets aside
+    held_count: int = 0
     at: datetime = field(default_factory=lambda: datetime.now(UTC))
 
     @property
@@ -104,7 +109,8 @@ class Verdict:
     @cached_property
     def result(self) -> dict[str, Any]:
         """As Great Expectations would give it for the suite. A built-in check is listed only if it failed."""
-        results = [entry.as_json() for entry in self.judged if not (entry.built_in and entry.finding.success)]
+        ran = [entry for entry in self.judged if not entry.finding.deferred]
+        results = [entry.as_json() for entry in ran if not (entry.built_in and entry.finding.success)]
         passed = sum(result["success"] for result in results)
         return {
             "success": passed == len(results),
@@ -121,6 +127,7 @@ class Verdict:
                 "table": self.table,
                 "blocks": not self.success,
                 "built_in": [entry.expectation.description for entry in self.judged if entry.built_in],
+                "deferred": [entry.title for entry in self.judged if entry.finding.deferred],
                 "validation_time": self.at.strftime("%Y%m%dT%H%M%S.%fZ"),
             },
             "id": None,

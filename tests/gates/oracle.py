@@ -8,7 +8,7 @@ from decimal import Decimal
 import pyarrow as pa
 import sqlalchemy as sa
 
-from kit.gates.library import own_context
+from kit.gates.gx.adapter import temporary_context
 
 WORDS = ["a", "ab", "Ab", "", " ", "Stützle", "日本語", "٣", "it's", "50%", "a_b", "a\\b", "12", "x\n", "🏒"]
 TEXTS = ['{"a": 1}', '{"a": "x"}', "[1]", "3"]
@@ -265,7 +265,7 @@ def validate(table, listed, folder):
 
     sa.event.listen(sa.Engine, "connect", as_a_warehouse)
     try:
-        with own_context() as context:
+        with temporary_context() as context:
             asset = context.data_sources.add_sqlite(
                 "oracle", connection_string=f"sqlite:///{file}"
             ).add_table_asset("judged", table_name="judged")

@@ -8,7 +8,7 @@ import pytest
 
 import kit
 from kit.gates.data_docs import build_data_docs
-from kit.gates.library import imported
+from kit.gates.gx.adapter import import_gx
 from tests.gates import oracle
 from tests.support import expect
 
@@ -30,7 +30,7 @@ def test_a_suggested_suite_passes_today_survives_growth_and_is_never_overwritten
 
     file = project.root / "expectations/raw/orders.json"
     written = file.read_text()
-    assert len(imported().ExpectationSuite(**json.loads(written)).expectations) > 5
+    assert len(import_gx().ExpectationSuite(**json.loads(written)).expectations) > 5
     stage = kit.stage("raw/orders")
     stage.write("raw.orders", orders(40, 900, name="new", total=0.5, note=1, more=1), key="id", mode="merge")
     assert stage.check().results["raw.orders"]["success"]
@@ -41,7 +41,7 @@ def test_a_suggested_suite_passes_today_survives_growth_and_is_never_overwritten
 
 
 def test_a_notebook_saves_a_suite_of_the_librarys_own_classes(local):
-    gx, stage = imported(), kit.stage("raw/orders")
+    gx, stage = import_gx(), kit.stage("raw/orders")
     gx.get_context(mode="ephemeral")
     small = gx.expectations.ExpectColumnValuesToBeBetween(column="total", max_value={"$PARAMETER": "most"})
     stage.write("raw.orders", orders(0, 4))
@@ -107,12 +107,15 @@ def test_data_docs_show_runs_and_the_check_with_values_as_text_and_no_id(local):
     assert done.returncode == 0 and str(site / "index.html") in done.stdout
     results = [page.read_text("utf-8") for page in (site / "validations").rglob("*.html")]
     assert len(results) == 2 and all("&#60;img src=x" in page and "must belong" in page for page in results)
+    index = (site / "index.html").read_text("utf-8")
+    assert "<h1>test: Data Docs" in index and "<script" not in index
+    assert [(site / link).is_file() for link in re.findall('href="(.*?)"', index)] == [True] * 3
     everything = "".join(page.read_text("utf-8") for page in site.rglob("*.html"))
     assert markup not in everything and not re.search(r"\?d=|dataContextId", everything)
 
 
 def test_data_docs_render_every_type(local, caplog):
-    imported()
+    import_gx()
     stage = kit.stage("raw/generated")
     for table in ("raw.judged", "raw.other"):
         stage.write(table, oracle.generate(1, 40, 0.15), key="id")
@@ -120,20 +123,25 @@ def test_data_docs_render_every_type(local, caplog):
         "raw.judged", [*oracle.expectations(1), expect("expect_column_values_to_be_null", column="no")]
     )
 
-    index = build_data_docs(stage.project, stage.check().results)
+    results = stage.check().results
+    local.suite(
+        "raw.other", expect("expect_column_values_to_be_in_table", column="n", to="raw.judged.added_since")
+    )
+
+    index = build_data_docs(stage.project, results)
 
     assert len(list(index.parent.rglob("*.html"))) == 5
+    assert "added_since" in (index.parent / "expectations/raw/other.html").read_text("utf-8")
     assert [record.message[-300:] for record in caplog.records if record.levelname == "ERROR"] == []
 
 
-def test_a_view_takes_no_suite(local):
-    local.load("raw.orders", [{"name": "a"}])
+def test_check_judges_a_view_by_its_suite(local):
+    local.load("raw.orders", [{"name": "a"}, {"name": None}])
     stage = kit.stage("analytics/names")
     stage.view("analytics.names", stage.table("raw.orders"))
     stage.publish()
 
-    suggested = local.kit("suggest", "analytics.names")
-    local.suite("analytics.names", NOT_NULL)
-    checked = local.kit("check")
-
-    assert [(done.returncode, "a view" in done.stderr) for done in (suggested, checked)] == [(2, True)] * 2
+    assert [local.cli(*command)[0] for command in (["suggest", "analytics.names"], ["check"])] == [0, 0]
+    local.suite("analytics.names", NOT_NULL | {"meta": {"on_fail": "quarantine"}})
+    code, printed = local.cli("check")
+    assert code == 1 and "Gate failed: analytics.names" in printed

@@ -49,6 +49,22 @@ WRONG = [
     (suite(between(min_value="0) OR (TRUE")), "cannot be compared"),
     (suite(between(min_value={"$PARAMETER": "least"})), "'least' has no value"),
     (suite(between(min_value={"$PARAMETER": "open('made', 'w')"})), "cannot be computed"),
+    (suite(expect("expect_column_values_to_be_increasing", column="id")), "no key to order its rows by"),
+    (
+        suite(expect("expect_column_values_to_not_be_in_set", column="id", value_set=[{"$PARAMETER": "a"}])),
+        "not for one item",
+    ),
+    (
+        suite(
+            expect(
+                "expect_query_results_to_match_comparison",
+                **dict.fromkeys(["base_query", "comparison_query"], "SELECT id FROM {batch}"),
+                comparison_data_source_name="elsewhere",
+            )
+        ),
+        "match itself",
+    ),
+    (suite(expect("expect_column_values_to_be_in_table", column="id", to="raw.people")), "to is not valid"),
     (suite(expect("expect_column_values_to_be_in_set", column="id")), "needs the argument value_set"),
     (suite(expect("expect_column_values_to_match_regex", column="name", regex="(")), "regular expression"),
     (suite(expect("expect_column_values_to_be_of_type", column="id", type_="INTEGR")), "no known type"),
@@ -98,6 +114,8 @@ def test_the_suites_of_stages_that_have_not_run_do_not_block(local):
     local.notebook(
         "raw/more", 'stage.load("raw.orders_2", [])', 'for n in ["customers"]: stage.load(f"raw.{n}", [])'
     )
+    local.write("notebooks/raw/shop/items.sql", "select 1 as id")
+    local.suite("raw.items", NOT_NULL)
     local.write("expectations/README.md", "Notes")
 
     assert local.load("raw.orders", ROWS).inserted == 2

@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from kit.gates.kinds import UnfitError, is_parameter
+from kit.gates.checks import ExpectationError
+from kit.gates.expectations.registry import is_parameter
 from kit.project.errors import nearest
 
 OPERATORS: dict[type, Callable[..., Any]] = {
@@ -40,10 +41,12 @@ def _value(given: dict[str, Any], known: Mapping[str, Any]) -> Any:
         return given[f"$PARAMETER.{text}"]
     try:
         return _evaluate(ast.parse(text.strip(), mode="eval").body, known)
-    except UnfitError:
+    except ExpectationError:
         raise
     except (ArithmeticError, RecursionError, SyntaxError, TypeError, ValueError):
-        raise UnfitError(f"the suite parameter {text!r} has no value, and cannot be computed.") from None
+        raise ExpectationError(
+            f"the suite parameter {text!r} has no value, and cannot be computed."
+        ) from None
 
 
 def _evaluate(node: ast.expr, known: Mapping[str, Any]) -> Any:
@@ -61,7 +64,7 @@ def _evaluate(node: ast.expr, known: Mapping[str, Any]) -> Any:
         case ast.Name(id=name) if name in known:
             return known[name]
         case ast.Name(id=name):
-            raise UnfitError(f"the suite parameter {name!r} has no value. {nearest(name, known)}")
+            raise ExpectationError(f"the suite parameter {name!r} has no value. {nearest(name, known)}")
         case ast.BinOp(left, sign, right) if type(sign) in OPERATORS:
             return apply(OPERATORS[type(sign)], left, right)
         case ast.UnaryOp(sign, operand) if type(sign) in OPERATORS:

@@ -6,9 +6,9 @@ from collections.abc import Generator, Sequence
 from typing import Any
 
 from kit.display.blocks import Grid
-from kit.engines import measures as engines
-from kit.gates.kinds import Ask, Check, Finding, Rule
-from kit.gates.scope import Scope, relation
+from kit.engines import measures
+from kit.gates.checks import Aggregates, Check, Finding, Rule
+from kit.gates.expectations.scope import Scope, relation
 from kit.gates.values import plain
 from kit.values import types
 
@@ -19,11 +19,6 @@ def failing_rows(scope: Scope, rule: Rule, fields: str = "*") -> str:
     if rule.windowed:
         return f"{scope.select(fields, rule.considered)} QUALIFY {rule.bad}"
     return scope.select(fields, rule.considered, rule.bad)
-
-
-def touched(scope: Scope, value: str) -> str:
-    """True in at least the rows that share a value with a changed row."""
-    return f"{value} IN (SELECT {value} FROM ({scope.subject.added}) AS added)"
 
 
 def can_skip_stored_rows(scope: Scope) -> bool:
@@ -67,11 +62,13 @@ def _enough(bad: int, considered: int, mostly: float) -> bool:
     return not considered or (considered - bad) / considered >= mostly
 
 
-def _counts(scope: Scope, rule: Rule, source: str, changed: bool) -> Generator[Ask, Sequence[Any], list[int]]:
+def _counts(
+    scope: Scope, rule: Rule, source: str, changed: bool
+) -> Generator[Aggregates, Sequence[Any], list[int]]:
     """All rows of `source`, those that the condition selects, those considered, and the bad ones."""
     if rule.distinct:
         bad = _repeats(scope, rule, changed)
-    elif rule.windowed:
+    elif rule.windowed or rule.parents:
         bad = f"(SELECT COUNT(*) FROM ({failing_rows(scope, rule, '1 AS one')}) AS failing)"
     else:
         bad = scope.count(rule.considered, rule.bad)
@@ -86,13 +83,11 @@ def _repeats(scope: Scope, rule: Rule, changed: bool) -> str:
     if subject.key and subject.key_proven and exact and set(subject.key) <= set(rule.columns):
         return "0"
     (first, *others), tests = rule.distinct, [rule.considered]
-    if changed and others and scope.dialect.engine == "snowflake":
-        tests.append(touched(scope, f"HASH({first})"))  # it takes no subquery under OR, and a null has a hash
-    elif changed:
-        tests.append(touched(scope, first) + (f" OR {first} IS NULL" if others else ""))
+    if changed:
+        tests.append(measures.among_rows(scope.dialect, first, subject.added or "", nulls=bool(others)))
     elif not others and rule.considered != "TRUE" and (subject.rows or 0) > SMALL_TABLE:
         integers = subject.columns[rule.columns[0]] == types.INTEGER
-        if engines.plainly_unique(scope.warehouse, scope.select(f"{first} AS v", *tests), integers):
+        if measures.plainly_unique(scope.warehouse, scope.select(f"{first} AS v", *tests), integers):
             return "0"
     groups = f"{scope.select('COUNT(*) AS _kit_n', *tests)} GROUP BY {', '.join(rule.distinct)}"
     return f"(SELECT SUM(_kit_n) FROM ({groups} HAVING COUNT(*) > 1) AS repeated)"

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from kit.gates.kinds import UnfitError
+from kit.gates.checks import ExpectationError
 
 Operator = Literal["==", "!=", "<", "<=", ">", ">="]
 
@@ -64,12 +64,14 @@ def parse_condition(written: Any, parser: str | None) -> Condition | None:
         try:
             return msgspec.convert(written, Condition)
         except msgspec.ValidationError as error:
-            raise UnfitError(f"its row_condition is not valid: {error}.") from None
+            raise ExpectationError(f"its row_condition is not valid: {error}.") from None
     if not str(parser).startswith("great_expectations"):
         return PassThrough(written)
     found = _TEXT.fullmatch(written.strip())
     if not found:
-        raise UnfitError('its row_condition is not of the form col("name") > 1 or col("name").notnull().')
+        raise ExpectationError(
+            'its row_condition is not of the form col("name") > 1 or col("name").notnull().'
+        )
     if not found["operator"]:
         return Nullity(Named(found["column"]), is_null=False)
     value = found["number"] or found["text"]  # a number's text is exact, and takes the column's type later

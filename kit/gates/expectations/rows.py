@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import Any, Literal
 
-from kit.engines import measures as engines
-from kit.gates.kinds import Bound, Names, NeedsLibraryError, Rule, UnfitError, kind, row_kind
-from kit.gates.patterns import portable
-from kit.gates.scope import Column, Scope, all_of, any_of, compared
-from kit.gates.values import coerce, refuse_number_bounds
+from kit.engines import measures
+from kit.gates.checks import ExpectationError, NeedsLibraryError, Rule
+from kit.gates.expectations.patterns import portable
+from kit.gates.expectations.registry import Bound, Names, register, register_per_row
+from kit.gates.expectations.scope import Column, Scope, all_of, any_of, compared
+from kit.gates.values import TEXTS, coerce, refuse_number_bounds
 from kit.values import types
 
 MatchOn = Literal["any", "all"]
@@ -40,19 +41,19 @@ def _same(left: Column, right: Column) -> str:
 
 def _limits(low: Any, high: Any, strict_min: bool, strict_max: bool) -> list[tuple[str, Any]]:
     if low is None and high is None:
-        raise UnfitError("it needs min_value or max_value.")
+        raise ExpectationError("it needs min_value or max_value.")
     limits = ((">" if strict_min else ">=", low), ("<" if strict_max else "<=", high))
     return [(sign, value) for sign, value in limits if value is not None]
 
 
-@row_kind("expect_column_values_to_be_null", wanted=False)
-@row_kind("expect_column_values_to_not_be_null", wanted=True)
+@register_per_row("expect_column_values_to_be_null", wanted=False)
+@register_per_row("expect_column_values_to_not_be_null", wanted=True)
 def presence(scope: Scope, column: str, wanted: bool) -> Rule:
     found = scope.column(column)
     return Rule([found.name], "TRUE", f"{'NOT ' * wanted}({found.present})")
 
 
-@row_kind("expect_column_values_to_be_between")
+@register_per_row("expect_column_values_to_be_between")
 def between(
     scope: Scope,
     column: str,
@@ -66,14 +67,14 @@ def between(
     return _values(found, all_of(found.compare(sign, value) for sign, value in limits))
 
 
-@row_kind("expect_column_values_to_be_in_set", wanted=True)
-@row_kind("expect_column_values_to_not_be_in_set", wanted=False)
+@register_per_row("expect_column_values_to_be_in_set", wanted=True)
+@register_per_row("expect_column_values_to_not_be_in_set", wanted=False)
 def membership(scope: Scope, column: str, value_set: list[Any], wanted: bool) -> Rule:
     found = scope.column(column)
     return _values(found, f"{'NOT ' * (not wanted)}({found.among(value_set)})")
 
 
-@row_kind("expect_column_value_lengths_to_be_between")
+@register_per_row("expect_column_value_lengths_to_be_between")
 def lengths(
     scope: Scope,
     column: str,
@@ -83,11 +84,13 @@ def lengths(
     strict_max: bool = False,
 ) -> Rule:
     found, limits = scope.column(column), _limits(min_value, max_value, strict_min, strict_max)
+    if found.type not in (*TEXTS, types.INTEGER, types.DATE, types.NULL):
+        raise NeedsLibraryError  # the length depends on how the value is spelt, as in 4.50 or 4.5
     length = f"LENGTH({found.text})"
     return _values(found, all_of(f"{length} {sign} {value:d}" for sign, value in limits))
 
 
-@row_kind("expect_column_value_lengths_to_equal")
+@register_per_row("expect_column_value_lengths_to_equal")
 def length(scope: Scope, column: str, value: int) -> Rule:
     return lengths(scope, column, value, value)
 
@@ -97,22 +100,22 @@ def _matches(column: Column, tests: list[str], match_on: str) -> Rule:
     return _values(column, good)
 
 
-@row_kind("expect_column_values_to_match_regex_list")
-@row_kind("expect_column_values_to_not_match_regex_list", match_on="none")
+@register_per_row("expect_column_values_to_match_regex_list")
+@register_per_row("expect_column_values_to_not_match_regex_list", match_on="none")
 def regexes(scope: Scope, column: str, regex_list: Names, match_on: MatchOn = "any") -> Rule:
     found = scope.column(column)
-    tests = [engines.search(scope.dialect, found.text, portable(regex)) for regex in regex_list]
+    tests = [measures.search(scope.dialect, found.text, portable(regex)) for regex in regex_list]
     return _matches(found, tests, match_on)
 
 
-@row_kind("expect_column_values_to_match_regex", match_on="any")
-@row_kind("expect_column_values_to_not_match_regex", match_on="none")
+@register_per_row("expect_column_values_to_match_regex", match_on="any")
+@register_per_row("expect_column_values_to_not_match_regex", match_on="none")
 def regex(scope: Scope, column: str, match_on: MatchOn, regex: str = "") -> Rule:
     return regexes(scope, column, [regex], match_on)
 
 
-@row_kind("expect_column_values_to_match_like_pattern_list")
-@row_kind("expect_column_values_to_not_match_like_pattern_list", match_on="none")
+@register_per_row("expect_column_values_to_match_like_pattern_list")
+@register_per_row("expect_column_values_to_not_match_like_pattern_list", match_on="none")
 def likes(
     scope: Scope, column: str, like_pattern_list: Names, match_on: MatchOn = "any", escape: str = ""
 ) -> Rule:
@@ -121,13 +124,13 @@ def likes(
     return _matches(found, [f"{found.text} LIKE {string(p)}{clause}" for p in like_pattern_list], match_on)
 
 
-@row_kind("expect_column_values_to_match_like_pattern", match_on="any")
-@row_kind("expect_column_values_to_not_match_like_pattern", match_on="none")
+@register_per_row("expect_column_values_to_match_like_pattern", match_on="any")
+@register_per_row("expect_column_values_to_not_match_like_pattern", match_on="none")
 def like(scope: Scope, column: str, like_pattern: str, match_on: MatchOn, escape: str = "") -> Rule:
     return likes(scope, column, [like_pattern], match_on, escape)
 
 
-@row_kind("expect_compound_columns_to_be_unique")
+@register_per_row("expect_compound_columns_to_be_unique")
 def unique_together(scope: Scope, column_list: Names, ignore_row_if: IgnoreRow = ALL) -> Rule:
     columns = [scope.column(name) for name in column_list]
     values = [column.text if column.type == types.NULL else column.sql for column in columns]
@@ -141,18 +144,16 @@ def unique_together(scope: Scope, column_list: Names, ignore_row_if: IgnoreRow =
     )
 
 
-@row_kind("expect_column_values_to_be_unique")
+@register_per_row("expect_column_values_to_be_unique")
 def unique(scope: Scope, column: str) -> Rule:
     return unique_together(scope, [column])
 
 
-@row_kind("expect_column_values_to_be_increasing", sign=">")
-@row_kind("expect_column_values_to_be_decreasing", sign="<")
+@register_per_row("expect_column_values_to_be_increasing", sign=">")
+@register_per_row("expect_column_values_to_be_decreasing", sign="<")
 def ordered(scope: Scope, column: str, sign: str, strictly: bool = False) -> Rule:
-    found, order = scope.column(column), scope.order_by or scope.subject.key
-    if not order:
-        scope.notes.append("The table has no key and meta no order_by, so the warehouse chose the order.")
-    before = engines.previous(scope.dialect, found.sql, [scope.column(name).sql for name in order])
+    found, order = scope.column(column), scope.order(required=True)
+    before = measures.previous(scope.dialect, found.sql, [scope.column(name).sql for name in order])
     return _values(found, f"{found.sql} {sign}{'=' * (not strictly)} {before}", local=False, windowed=True)
 
 
@@ -165,7 +166,7 @@ def _spread(scope: Scope, column: Column) -> list[float] | None:
     return _statistics(scope, f"AVG({column.double})", f"STDDEV_SAMP({column.double})")
 
 
-@row_kind("expect_column_value_z_scores_to_be_less_than")
+@register_per_row("expect_column_value_z_scores_to_be_less_than")
 def z_scores(scope: Scope, column: str, threshold: float, double_sided: bool) -> Rule:
     found, literal, good = scope.column(column), scope.dialect.literal, "TRUE"
     if (spread := _spread(scope, found)) and spread[1]:
@@ -176,14 +177,14 @@ def z_scores(scope: Scope, column: str, threshold: float, double_sided: bool) ->
     return _values(found, good, local=False)
 
 
-@row_kind("expect_column_values_to_not_be_outliers")
+@register_per_row("expect_column_values_to_not_be_outliers")
 def outliers(
     scope: Scope, column: str, method: Literal["iqr", "std"] = "iqr", multiplier: float = 1.5
 ) -> Rule:
     found, literal, good = scope.column(column), scope.dialect.literal, "TRUE"
     if method == "iqr":
         if quartiles := _statistics(
-            scope, *engines.quantiles(scope.dialect, found.double, (0.25, 0.75), "CONT")
+            scope, *measures.quantiles(scope.dialect, found.double, (0.25, 0.75), "CONT")
         ):
             low, high = quartiles
             reach = multiplier * (high - low)
@@ -194,13 +195,13 @@ def outliers(
     return _values(found, good, local=False)
 
 
-@row_kind("expect_column_pair_values_to_be_equal")
+@register_per_row("expect_column_pair_values_to_be_equal")
 def pair_equal(scope: Scope, column_A: str, column_B: str, ignore_row_if: IgnorePair = BOTH) -> Rule:
     left, right = scope.column(column_A), scope.column(column_B)
     return _rows([left, right], ignore_row_if, compared(left, "=", right))
 
 
-@row_kind("expect_column_pair_values_a_to_be_greater_than_b")
+@register_per_row("expect_column_pair_values_a_to_be_greater_than_b")
 def pair_greater(
     scope: Scope, column_A: str, column_B: str, or_equal: bool = False, ignore_row_if: IgnorePair = BOTH
 ) -> Rule:
@@ -209,7 +210,7 @@ def pair_greater(
     return _rows([left, right], ignore_row_if, good)
 
 
-@row_kind("expect_column_pair_values_to_be_in_set")
+@register_per_row("expect_column_pair_values_to_be_in_set")
 def pair_in_set(
     scope: Scope,
     column_A: str,
@@ -236,7 +237,7 @@ def one_of_rows(columns: Sequence[Column], rows: Sequence[Sequence[Any]]) -> str
     )
 
 
-@row_kind("expect_multicolumn_sum_to_equal")
+@register_per_row("expect_multicolumn_sum_to_equal")
 def row_sum(scope: Scope, column_list: Names, sum_total: Bound, ignore_row_if: IgnoreRow = ALL) -> Rule:
     columns = [scope.column(name) for name in column_list]
     exact = all(column.type != types.DOUBLE for column in columns)
@@ -244,13 +245,13 @@ def row_sum(scope: Scope, column_list: Names, sum_total: Bound, ignore_row_if: I
     return _rows(columns, ignore_row_if, f"{' + '.join(column.number for column in columns)} = {total}")
 
 
-@row_kind("expect_multicolumn_values_to_be_equal")
+@register_per_row("expect_multicolumn_values_to_be_equal")
 def row_equal(scope: Scope, column_list: Names, ignore_row_if: IgnoreRow = ALL) -> Rule:
     columns = [scope.column(name) for name in column_list]
     return _rows(columns, ignore_row_if, all_of(_same(columns[0], other) for other in columns[1:]))
 
 
-@row_kind("expect_select_column_values_to_be_unique_within_record")
+@register_per_row("expect_select_column_values_to_be_unique_within_record")
 def row_distinct(scope: Scope, column_list: Names, ignore_row_if: IgnoreRow = ALL) -> Rule:
     columns = [scope.column(name) for name in column_list]
     return _rows(columns, ignore_row_if, f"NOT ({any_of(_same(*pair) for pair in combinations(columns, 2))})")
@@ -259,23 +260,23 @@ def row_distinct(scope: Scope, column_list: Names, ignore_row_if: IgnoreRow = AL
 # These ask what Python's parsers accept, or need SciPy. Their signatures still check a suite.
 
 
-@row_kind("expect_column_values_to_be_dateutil_parseable")
-@row_kind("expect_column_values_to_be_json_parseable")
+@register_per_row("expect_column_values_to_be_dateutil_parseable")
+@register_per_row("expect_column_values_to_be_json_parseable")
 def parseable(scope: Scope, column: str) -> Rule:
     raise NeedsLibraryError
 
 
-@row_kind("expect_column_values_to_match_json_schema")
+@register_per_row("expect_column_values_to_match_json_schema")
 def json_schema(scope: Scope, column: str, json_schema: dict[str, Any]) -> Rule:
     raise NeedsLibraryError
 
 
-@row_kind("expect_column_values_to_match_strftime_format")
+@register_per_row("expect_column_values_to_match_strftime_format")
 def strftime(scope: Scope, column: str, strftime_format: str) -> Rule:
     raise NeedsLibraryError
 
 
-@kind("expect_column_kl_divergence_to_be_less_than")
+@register("expect_column_kl_divergence_to_be_less_than")
 def divergence(
     scope: Scope,
     column: str,

@@ -7,11 +7,11 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
-from kit.engines import measures as engines
+from kit.engines import measures
 from kit.engines.base import Warehouse
 from kit.engines.dialect import Dialect
-from kit.gates import conditions
-from kit.gates.kinds import Ask, NeedsLibraryError, UnfitError
+from kit.gates.checks import Aggregates, ExpectationError, NeedsLibraryError
+from kit.gates.expectations import conditions
 from kit.gates.subject import Subject
 from kit.gates.values import TEXTS, coerce
 from kit.project.errors import nearest
@@ -42,7 +42,7 @@ class Column:
     def sql(self) -> str:
         name = self.dialect.name(self.name)
         if self.type == types.DOUBLE:
-            return engines.without_nan(self.dialect, name)
+            return measures.without_nan(self.dialect, name)
         if self.type == types.JSON:
             return self.dialect.pick(name, (), types.TEXT)[1]
         return "NULL" if self.type == types.NULL else name
@@ -62,7 +62,7 @@ class Column:
         if self.type in (types.BOOLEAN, types.NULL):
             return f"CAST({self.sql} AS INTEGER)"
         if not types.is_number(self.type):
-            raise UnfitError(f"it needs numbers, and the column {self.name} is {self.type}.")
+            raise ExpectationError(f"it needs numbers, and the column {self.name} is {self.type}.")
         return self.sql
 
     @property
@@ -76,7 +76,7 @@ class Column:
         """Those of a set's values that the column could hold, in its type."""
         found = []
         for value in values:
-            with suppress(UnfitError):
+            with suppress(ExpectationError):
                 found += [] if value is None else [coerce(value, self.type)]
         return list(dict.fromkeys(found))
 
@@ -85,7 +85,7 @@ class Column:
         if not literals or self.type == types.NULL:
             return "FALSE"
         if self.type == types.TEXT:
-            return engines.among_texts(self.dialect, self.sql, literals)
+            return measures.among_texts(self.dialect, self.sql, literals)
         return f"{self.sql} IN ({', '.join(literals)})"
 
     def _literal(self, value: Any) -> str:
@@ -103,7 +103,7 @@ class Scope:
     subject: Subject
     condition: conditions.Condition | None = None
     samples: int = 20  # how many failing values a result lists
-    order_by: Sequence[str] = ()
+    order_by: Sequence[str] | None = None
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -128,16 +128,25 @@ class Scope:
             return Column(self.dialect, spelt, subject.columns[spelt])
         if subject.allow_empty and subject.rows == 0 and not subject.previous_rows:
             return Column(self.dialect, spelt, types.NULL)  # no record has yet brought its columns
-        raise UnfitError(f"{subject.table} has no column {name!r}. {nearest(name, subject.columns)}")
+        raise ExpectationError(f"{subject.table} has no column {name!r}. {nearest(name, subject.columns)}")
+
+    def order(self, required: bool) -> list[str]:
+        """The columns that order the rows: meta's order_by, then the key, which breaks ties."""
+        if required and self.order_by is None and not self.subject.key:
+            raise ExpectationError(
+                'the table has no key to order its rows by. Add "meta": {"order_by": ["a_column"]}, '
+                "or an empty list to accept whichever order the warehouse gives."
+            )
+        return list(dict.fromkeys([*(self.order_by or ()), *self.subject.key]))
 
     def only(self, value: str) -> str:
         """A value in the rows that the condition selects, and null in the others."""
         return value if self.where == "TRUE" else f"CASE WHEN {self.where} THEN {value} END"
 
     def count(self, *tests: str) -> str:
-        return engines.count(all_of([self.where, *tests]))
+        return measures.count(all_of([self.where, *tests]))
 
-    def ask(self, *aggregates: str) -> Ask:
+    def aggregates(self, *aggregates: str) -> Aggregates:
         return self.source, list(aggregates)
 
     def select(self, fields: str, *tests: str) -> str:
@@ -153,7 +162,7 @@ class Scope:
                 return f"{'NOT ' * is_null}({self.column(named.name).present})"
             case conditions.Comparison(named, "IN" | "NOT_IN" as sign, values):
                 if not isinstance(values, list):
-                    raise UnfitError(f"{sign} in its row_condition needs a list.")
+                    raise ExpectationError(f"{sign} in its row_condition needs a list.")
                 column = self.column(named.name)
                 return all_of([column.present, f"{'NOT ' * (sign != 'IN')}({column.among(values)})"])
             case conditions.Comparison(named, sign, value):
@@ -164,9 +173,13 @@ class Scope:
 
 
 def compared(left: Column, sign: str, right: Column) -> str:
-    """Two columns compared. The engines would cast text to a number each in its own way, so none may."""
+    refuse_mixed_types(left, right)
+    return f"{left.sql} {sign} {right.sql}"
+
+
+def refuse_mixed_types(left: Column, right: Column) -> None:
+    """The engines would cast text to a number each in its own way, so none may."""
     if types.wider(left.type, right.type) == [types.TEXT] and not (
         {left.type, right.type} <= {types.TEXT, types.NULL}
     ):
-        raise UnfitError(f"it compares {left.name} ({left.type}) with {right.name} ({right.type}).")
-    return f"{left.sql} {sign} {right.sql}"
+        raise ExpectationError(f"it compares {left.name} ({left.type}) with {right.name} ({right.type}).")

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import kit
-from kit.engines import measures as engines
+from kit.engines import measures
 from tests.support import expect
 
 SUITE = [
@@ -19,7 +19,7 @@ SUITE = [
 
 @pytest.fixture(autouse=True)
 def every_table_is_large(monkeypatch):
-    monkeypatch.setattr("kit.gates.counting.SMALL_TABLE", 0)
+    monkeypatch.setattr("kit.gates.expectations.counting.SMALL_TABLE", 0)
 
 
 def merged(rows):
@@ -74,4 +74,4 @@ def test_a_stricter_suite_judges_the_stored_rows_again(project):
     ],
 )
 def test_the_short_ways_to_uniqueness_miss_no_repeat(local, values, shown):
-    assert engines.plainly_unique(kit.connect().warehouse, values, integers=True) == shown
+    assert measures.plainly_unique(kit.connect().warehouse, values, integers=True) == shown

@@ -10,7 +10,7 @@ from functools import cache
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
-from kit.gates.kinds import NeedsLibraryError, UnfitError
+from kit.gates.checks import ExpectationError, NeedsLibraryError
 
 MAX_REPEAT = 1000  # RE2's own limit
 MAX_SIZE = 200_000  # characters with every repeat written out; RE2 refuses much more
@@ -25,7 +25,7 @@ def portable(pattern: str) -> str:
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
-        raise UnfitError(f"its regular expression is not valid: {error}.") from None
+        raise ExpectationError(f"its regular expression is not valid: {error}.") from None
     parsed = _parser.parse(pattern)
     return _sequence(parsed, parsed.state.flags, 1)
 

@@ -4,7 +4,7 @@ import duckdb
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kit.gates.patterns import portable
+from kit.gates.expectations.patterns import portable
 
 ATOMS = [*"ab.é-^", r"\w", r"\W", r"\d", r"\s", r"\]", r"\\", r"\n", r"\x00", "[^a]", r"[]\-^]", r"[\D1]"]
 patterns = st.recursive(

@@ -2,17 +2,21 @@
 
 import re
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from typing import Any
 
 from kit.display.blocks import Grid
-from kit.gates.column_kinds import within
-from kit.gates.kinds import Ask, Bound, Check, Finding, Names, Share, UnfitError, kind
-from kit.gates.scope import Scope
+from kit.gates.checks import Aggregates, Check, ExpectationError, Finding, Rule
+from kit.gates.expectations.columns import within
+from kit.gates.expectations.registry import Bound, ColumnPath, Names, Share, register, register_per_row
+from kit.gates.expectations.scope import Column, Scope, refuse_mixed_types
 from kit.values import types
 from kit.values.names import PREFIX, table_name
 
 BATCH = f"{PREFIX}batch"
+QUERY = "unexpected_rows_expectation"
+RELATIONSHIP = "expect_column_values_to_be_in_table"  # the one type that Great Expectations lacks
 
 # What SQL engines, pandas and Spark call each stored type: lower case, without a size or a "Type" ending.
 TYPE_NAMES = {
@@ -30,13 +34,13 @@ TYPE_NAMES = {
 }
 
 
-def _row_count(scope: Scope) -> Generator[Ask, Sequence[Any], int]:
+def _row_count(scope: Scope) -> Generator[Aggregates, Sequence[Any], int]:
     if scope.subject.rows is not None and scope.condition is None:
         return scope.subject.rows
-    return (yield scope.ask(scope.count()))[0]
+    return (yield scope.aggregates(scope.count()))[0]
 
 
-@kind("expect_table_row_count_to_be_between")
+@register("expect_table_row_count_to_be_between")
 def row_count_between(
     scope: Scope,
     min_value: Bound = None,
@@ -50,39 +54,62 @@ def row_count_between(
     )
 
 
-@kind("expect_table_row_count_to_equal")
+@register("expect_table_row_count_to_equal")
 def row_count(scope: Scope, value: int) -> Check:
     return row_count_between(scope, value, value)
 
 
-@kind("expect_table_row_count_to_equal_other_table")
+def other_table(table: str, name: str) -> str:
+    """The full name of a table that a suite names. With no layer, it is in the gated table's."""
+    return name.lower() if "." in name else f"{table.partition('.')[0]}.{name.lower()}"
+
+
+def _select_from(scope: Scope, fields: str, table: str) -> str:
+    layer, name = table_name(table, scope.warehouse.project.layers).split(".")
+    return scope.subject.translate(f'SELECT {fields} FROM "{layer}"."{name}"', {})
+
+
+@register_per_row(RELATIONSHIP)
+def relationship(scope: Scope, column: str, to: ColumnPath) -> Rule:
+    table, _, name = to.lower().rpartition(".")
+    found, select = scope.column(column), _select_from(scope, f'"{name}" AS _kit_parent', table)
+    (dtype,) = scope.warehouse.describe(select).values()
+    parent = Column(scope.dialect, "_kit_parent", types.stored_type(dtype))
+    if found.type == types.NULL:
+        return Rule([found.name], "FALSE", "FALSE")
+    refuse_mixed_types(found, replace(parent, name=to))
+    parents = f"SELECT DISTINCT {parent.sql} AS _kit_parent FROM ({select}) AS other WHERE {parent.present}"
+    missing = f"{found.sql} NOT IN ({parents})"
+    return Rule([found.name], found.present, missing, local=False, parents=parents)
+
+
+@register("expect_table_row_count_to_equal_other_table")
 def same_row_count(scope: Scope, other_table_name: str) -> Check:
-    layer = "" if "." in other_table_name else scope.subject.table.partition(".")[0] + "."
-    other = table_name(layer + other_table_name, scope.warehouse.project.layers)
-    quoted = ".".join(f'"{part}"' for part in other.split("."))
-    theirs = scope.warehouse.value(scope.subject.translate(f"SELECT COUNT(*) AS n FROM {quoted}", {}))
+    theirs = scope.warehouse.value(
+        _select_from(scope, "COUNT(*) AS n", other_table(scope.subject.table, other_table_name))
+    )
     ours = yield from _row_count(scope)
     return Finding(ours == theirs, {"observed_value": {"self": ours, "other": theirs}})
 
 
-@kind("expect_table_column_count_to_be_between")
+@register("expect_table_column_count_to_be_between")
 def column_count_between(scope: Scope, min_value: Bound = None, max_value: Bound = None) -> Finding:
     count = len(scope.subject.columns)
     return Finding(within(count, types.INTEGER, min_value, max_value), {"observed_value": count})
 
 
-@kind("expect_table_column_count_to_equal")
+@register("expect_table_column_count_to_equal")
 def column_count(scope: Scope, value: int) -> Finding:
     return column_count_between(scope, value, value)
 
 
-@kind("expect_column_to_exist")
+@register("expect_column_to_exist")
 def column_exists(scope: Scope, column: str, column_index: int | None = None) -> Finding:
     names = list(scope.subject.columns)
     return Finding(scope.spelling(column) in (names if column_index is None else names[column_index:][:1]))
 
 
-@kind("expect_table_columns_to_match_ordered_list")
+@register("expect_table_columns_to_match_ordered_list")
 def columns_in_order(scope: Scope, column_list: list[str]) -> Finding:
     names = list(scope.subject.columns)
     mismatched = [
@@ -94,7 +121,7 @@ def columns_in_order(scope: Scope, column_list: list[str]) -> Finding:
     return Finding(not mismatched, {"observed_value": names} | details)
 
 
-@kind("expect_table_columns_to_match_set")
+@register("expect_table_columns_to_match_set")
 def columns_in_set(scope: Scope, column_set: list[str], exact_match: bool = True) -> Finding:
     names, wanted = set(scope.subject.columns), set(map(scope.spelling, column_set))
     sides = (("unexpected", names - wanted), ("missing", wanted - names))
@@ -105,7 +132,7 @@ def columns_in_set(scope: Scope, column_set: list[str], exact_match: bool = True
     )
 
 
-@kind("expect_column_values_to_be_in_type_list")
+@register("expect_column_values_to_be_in_type_list")
 def type_in_list(scope: Scope, column: str, type_list: Names | None = None, mostly: Share = 1) -> Finding:
     actual = scope.column(column).type
     wanted = {
@@ -113,7 +140,7 @@ def type_in_list(scope: Scope, column: str, type_list: Names | None = None, most
         for name in type_list or ()
     }
     if wanted and wanted.isdisjoint(" ".join(TYPE_NAMES.values()).split()):
-        raise UnfitError(f"it names no known type. The column is {actual}.")
+        raise ExpectationError(f"it names no known type. The column is {actual}.")
     if actual == types.INTEGER and any(
         re.fullmatch(r"decimal\(38, ?0\)", name.lower()) for name in type_list or ()
     ):
@@ -123,8 +150,8 @@ def type_in_list(scope: Scope, column: str, type_list: Names | None = None, most
     return Finding(success, {"observed_value": actual})
 
 
-@kind("expect_column_type_to_be", mostly=1)
-@kind("expect_column_values_to_be_of_type")
+@register("expect_column_type_to_be", mostly=1)
+@register("expect_column_values_to_be_of_type")
 def type_is(scope: Scope, column: str, type_: str, mostly: Share = 1) -> Finding:
     return type_in_list(scope, column, [type_])
 
@@ -149,15 +176,17 @@ def no_rows(scope: Scope, select: str) -> Check:
     return finding
 
 
-@kind("unexpected_rows_expectation")
+@register(QUERY)
 def unexpected_rows(scope: Scope, unexpected_rows_query: str) -> Check:
     return no_rows(scope, users_query(scope, unexpected_rows_query))
 
 
-@kind("expect_query_results_to_match_comparison")
+@register("expect_query_results_to_match_comparison")
 def same_results(
     scope: Scope, base_query: str, comparison_data_source_name: str, comparison_query: str, mostly: Share = 1
 ) -> Check:
+    if base_query.split() == comparison_query.split():
+        raise ExpectationError("both queries run in this warehouse, so one query would always match itself.")
     scope.notes.append("Both queries ran in this warehouse.")
     sides = []
     for side, query in enumerate((base_query, comparison_query)):
@@ -167,7 +196,7 @@ def same_results(
         sides.append((len(names), f"SELECT {fields}, {1 - side} AS a, {side} AS b FROM ({select}) AS side"))
     (width, base), (other_width, comparison) = sides
     if width != other_width:
-        raise UnfitError(f"its queries give {width} and {other_width} columns.")
+        raise ExpectationError(f"its queries give {width} and {other_width} columns.")
     values = ", ".join(f"c{at}" for at in range(width))
     both = f"({base} UNION ALL {comparison}) AS both_sides"
     tallies = f"SELECT {values}, SUM(a) AS a, SUM(b) AS b FROM {both} GROUP BY {values}"

@@ -3,8 +3,9 @@
 import pytest
 
 import kit
-from kit.gates.kinds import KINDS
-from kit.gates.library import imported
+from kit.gates.expectations.registry import TYPES
+from kit.gates.expectations.tables import RELATIONSHIP
+from kit.gates.gx.adapter import import_gx
 from kit.gates.suite import COMMON
 from tests.gates import oracle
 
@@ -35,7 +36,7 @@ def close(expected):
     ("seed", "size", "nulls"), [*(pytest.param(*table, id=name) for name, table in TABLES.items()), *MORE]
 )
 def test_verdicts_counts_and_observed_values_agree(project, tmp_path, seed, size, nulls):
-    imported()
+    import_gx()
     table, expectations = oracle.generate(seed, size, nulls), list(oracle.expectations(seed))
     if seed not in _answers:
         _answers[seed] = oracle.validate(table, expectations, tmp_path)
@@ -56,11 +57,11 @@ def test_verdicts_counts_and_observed_values_agree(project, tmp_path, seed, size
 
 
 def test_every_core_type_and_argument_is_known_and_compared():
-    library = imported().expectations
+    library = import_gx().expectations
     core = {c.expectation_type: c for c in vars(library).values() if getattr(c, "expectation_type", "")}
     beside_kwargs = {"id", "meta", "notes", "description", "severity", "rendered_content", "library_metadata"}
 
-    assert core.keys() == KINDS.keys() == oracle.CASES.keys()
+    assert core.keys() == TYPES.keys() - {RELATIONSHIP} == oracle.CASES.keys()
     assert len(core) == 59
     for name, made in core.items():
-        assert made.__fields__.keys() - COMMON - beside_kwargs == KINDS[name].parameters.keys(), name
+        assert made.__fields__.keys() - COMMON - beside_kwargs == TYPES[name].parameters.keys(), name

@@ -1,9 +1,14 @@
 """What runs in Great Expectations itself."""
 
+import math
+from datetime import date, datetime
+from decimal import Decimal
+
+import pyarrow as pa
 import pytest
 
 import kit
-from kit.gates.library import imported
+from kit.gates.gx.adapter import import_gx, temporary_context
 from tests.support import expect
 
 ROWS = [{"n": 2, "kind": "a"}, {"n": 3, "kind": "a"}, {"n": 5, "kind": "b"}]
@@ -71,7 +76,7 @@ def test_a_condition_in_the_syntax_of_pandas_works(local):
 
 
 def test_past_the_row_limit_the_gate_fails(local, monkeypatch):
-    monkeypatch.setattr("kit.gates.library.MAX_ROWS", 2)
+    monkeypatch.setattr("kit.gates.gx.fallback.MAX_ROWS", 2)
 
     report = check(local, expect("expect_column_values_to_be_json_parseable", column="n", severity="warning"))
 
@@ -89,11 +94,47 @@ def test_an_error_in_the_library_fails_the_gate(local):
 
 
 def test_a_notebooks_own_context_stays_current(local):
-    gx = imported()
+    gx = import_gx()
     context = gx.get_context(mode="ephemeral")
     suite = context.suites.add(gx.ExpectationSuite("mine"))
 
-    assert check(local, expect("expect_column_values_to_be_json_parseable", column="n")).success
+    assert check(local, expect("expect_column_values_to_match_regex", column="kind", regex=r"\b")).success
 
     suite.add_expectation(gx.expectations.ExpectColumnToExist(column="n"))
     assert len(context.suites.get("mine").expectations) == 1
+
+
+def test_columns_that_are_not_text_and_infinite_bins_get_the_librarys_verdict(project):
+    gxe = import_gx().expectations
+    table = pa.table(
+        {
+            "n": [20240102, 7],
+            "x": [4.0, 0.5],
+            "price": pa.array([Decimal("4.50"), Decimal("1.00")], pa.decimal128(5, 2)),
+            "day": [date(2024, 1, 2)] * 2,
+            "moment": [datetime(2024, 1, 2, 3, 4, 5)] * 2,
+            "flag": [True, False],
+        }
+    )
+    halves = {"bins": [-math.inf, 0, 2, 9, math.inf], "weights": [0, 0.5, 0.5, 0]}
+    listed = [
+        gxe.ExpectColumnKLDivergenceToBeLessThan(column="x", partition_object=halves, threshold=0.1),
+        gxe.ExpectColumnValuesToBeJsonParseable(column="n"),
+        gxe.ExpectColumnValuesToMatchJsonSchema(column="n", json_schema={"type": "integer"}),
+        gxe.ExpectColumnValuesToBeDateutilParseable(column="day"),
+        gxe.ExpectColumnValuesToMatchStrftimeFormat(column="n", strftime_format="%Y%m%d", mostly=0.5),
+        *(
+            gxe.ExpectColumnValueLengthsToEqual(column=column, value=length)
+            for column, length in {"n": 8, "x": 3, "price": 4, "day": 10, "moment": 19, "flag": 4}.items()
+        ),
+    ]
+    with temporary_context() as context:
+        asset = context.data_sources.add_pandas("frames").add_dataframe_asset("t")
+        batch = asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": table.to_pandas()})
+        expected = [bool(batch.validate(each).success) for each in listed]
+    stage = kit.stage("raw/t")
+    stage.write("raw.t", table)
+    stage.save_suite("raw.t", listed)
+
+    assert [result["success"] for result in stage.check().results["raw.t"]["results"]] == expected
+    assert expected.count(True) == 5

@@ -9,14 +9,15 @@ from typing import Any
 
 import msgspec
 
-from kit.engines import measures as engines
-from kit.gates.kinds import Ask, Bound, Check, Finding, Share, UnfitError, kind
-from kit.gates.scope import Scope
+from kit.engines import measures
+from kit.gates.checks import Aggregates, Check, ExpectationError, Finding
+from kit.gates.expectations.registry import Bound, Share, register
+from kit.gates.expectations.scope import Scope
 from kit.gates.values import TEXTS, TIMES, coerce, instant, refuse_number_bounds
 from kit.values import types
 
 MAX_TIES = 1000  # most common values listed in a result
-Measure = Generator[Ask, Sequence[Any], tuple[Any, str]]  # gives a value and its type
+Measure = Generator[Aggregates, Sequence[Any], tuple[Any, str]]  # gives a value and its type
 
 
 def within(
@@ -29,7 +30,7 @@ def within(
         try:
             value, type_ = instant(value), types.INSTANT
         except (OverflowError, ValueError):
-            raise UnfitError("its bounds are times, and the column holds other text.") from None
+            raise ExpectationError("its bounds are times, and the column holds other text.") from None
     above = low is None or (value > coerce(low, type_) if strict_min else value >= coerce(low, type_))
     return above and (
         high is None or (value < coerce(high, type_) if strict_max else value <= coerce(high, type_))
@@ -44,41 +45,43 @@ def _aggregate(function: str, scope: Scope, column: str) -> Measure:
         value, type_ = found.number, found.type
     else:
         value, type_ = found.double, types.DOUBLE
-    (observed,) = yield scope.ask(f"{function}({scope.only(value)})")
+    (observed,) = yield scope.aggregates(f"{function}({scope.only(value)})")
     return observed, type_
 
 
 def _mean(scope: Scope, column: str) -> Measure:
     found = scope.column(column)
-    total, count = yield scope.ask(f"SUM({scope.only(found.number)})", scope.count(found.present))
+    total, count = yield scope.aggregates(f"SUM({scope.only(found.number)})", scope.count(found.present))
     return float(Decimal(total) / count) if count else None, types.DOUBLE
 
 
 def _distinct(scope: Scope, column: str) -> Measure:
-    (count,) = yield scope.ask(f"COUNT(DISTINCT {scope.only(scope.column(column).sql)})")
+    (count,) = yield scope.aggregates(f"COUNT(DISTINCT {scope.only(scope.column(column).sql)})")
     return count, types.INTEGER
 
 
 def _distinct_share(scope: Scope, column: str) -> Measure:
     found = scope.column(column)
-    part, whole = yield scope.ask(f"COUNT(DISTINCT {scope.only(found.sql)})", scope.count(found.present))
+    part, whole = yield scope.aggregates(
+        f"COUNT(DISTINCT {scope.only(found.sql)})", scope.count(found.present)
+    )
     return part / whole if whole else 0, types.DOUBLE
 
 
 def _present_share(scope: Scope, column: str) -> Measure:
-    part, whole = yield scope.ask(scope.count(scope.column(column).present), scope.count())
+    part, whole = yield scope.aggregates(scope.count(scope.column(column).present), scope.count())
     return part / whole if whole else 0, types.DOUBLE
 
 
-@kind("expect_column_min_to_be_between", measure=partial(_aggregate, "MIN"))
-@kind("expect_column_max_to_be_between", measure=partial(_aggregate, "MAX"))
-@kind("expect_column_sum_to_be_between", measure=partial(_aggregate, "SUM"))
-@kind("expect_column_median_to_be_between", measure=partial(_aggregate, "MEDIAN"))
-@kind("expect_column_stdev_to_be_between", measure=partial(_aggregate, "STDDEV_SAMP"))
-@kind("expect_column_mean_to_be_between", measure=_mean)
-@kind("expect_column_unique_value_count_to_be_between", measure=_distinct)
-@kind("expect_column_proportion_of_unique_values_to_be_between", measure=_distinct_share)
-@kind("expect_column_proportion_of_non_null_values_to_be_between", measure=_present_share)
+@register("expect_column_min_to_be_between", measure=partial(_aggregate, "MIN"))
+@register("expect_column_max_to_be_between", measure=partial(_aggregate, "MAX"))
+@register("expect_column_sum_to_be_between", measure=partial(_aggregate, "SUM"))
+@register("expect_column_median_to_be_between", measure=partial(_aggregate, "MEDIAN"))
+@register("expect_column_stdev_to_be_between", measure=partial(_aggregate, "STDDEV_SAMP"))
+@register("expect_column_mean_to_be_between", measure=_mean)
+@register("expect_column_unique_value_count_to_be_between", measure=_distinct)
+@register("expect_column_proportion_of_unique_values_to_be_between", measure=_distinct_share)
+@register("expect_column_proportion_of_non_null_values_to_be_between", measure=_present_share)
 def measure_between(
     scope: Scope,
     column: str,
@@ -103,12 +106,14 @@ class QuantileRanges(msgspec.Struct, forbid_unknown_fields=True):
             raise ValueError("it needs one value range for each quantile")
 
 
-@kind("expect_column_quantile_values_to_be_between")
+@register("expect_column_quantile_values_to_be_between")
 def quantiles(
     scope: Scope, column: str, quantile_ranges: QuantileRanges, allow_relative_error: Any = False
 ) -> Check:
     found, shares = scope.column(column), quantile_ranges.quantiles
-    values = yield scope.ask(*engines.quantiles(scope.dialect, scope.only(found.number), shares, "DISC"))
+    values = yield scope.aggregates(
+        *measures.quantiles(scope.dialect, scope.only(found.number), shares, "DISC")
+    )
     passed = [
         within(v, found.type, *ends) for v, ends in zip(values, quantile_ranges.value_ranges, strict=True)
     ]
@@ -116,14 +121,14 @@ def quantiles(
     return Finding(all(passed), {"observed_value": observed, "details": {"success_details": passed}})
 
 
-@kind("expect_column_distinct_values_to_be_in_set", only=True, every=False)
-@kind("expect_column_distinct_values_to_contain_set", only=False, every=True)
-@kind("expect_column_distinct_values_to_equal_set", only=True, every=True)
+@register("expect_column_distinct_values_to_be_in_set", only=True, every=False)
+@register("expect_column_distinct_values_to_contain_set", only=False, every=True)
+@register("expect_column_distinct_values_to_equal_set", only=True, every=True)
 def distinct_values(scope: Scope, column: str, value_set: list[Any], only: bool, every: bool) -> Check:
     found = scope.column(column)
     listed = found.among(value_set)
     tests = [f"{found.present} AND NOT ({listed})"] * only + [listed] * every
-    counts = yield scope.ask(
+    counts = yield scope.aggregates(
         *(f"COUNT(DISTINCT {scope.only(f'CASE WHEN {t} THEN {found.sql} END')})" for t in tests)
     )
 
@@ -145,7 +150,7 @@ def distinct_values(scope: Scope, column: str, value_set: list[Any], only: bool,
     return finding
 
 
-@kind("expect_column_most_common_value_to_be_in_set")
+@register("expect_column_most_common_value_to_be_in_set")
 def most_common(scope: Scope, column: str, value_set: list[Any], ties_okay: bool = False) -> Finding:
     found = scope.column(column)
     values = scope.select(f"{found.sql} AS v, {found.among(value_set)} AS listed", found.present)

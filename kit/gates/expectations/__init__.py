@@ -1,0 +1,3 @@
+"""Each expectation type as SQL. Importing this package fills the registry."""
+
+from kit.gates.expectations import columns, rows, tables  # noqa: F401
