@@ -1,0 +1,103 @@
+"""Everything that the kit knows of one query."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from sqlglot import exp
+
+from kit.engines.dialect import Dialect
+from kit.query.analysis.columns import Columns
+from kit.query.analysis.lineage import lineage
+from kit.query.analysis.normalize import UnprovenError, normalized
+from kit.query.analysis.relations import SLOT, Builder, Relation, Scan, Select, SetOperation, Table, bottom_up
+from kit.query.translate.compiler import list_tuples, render
+from kit.query.translate.functions import impurity
+from kit.query.translate.nodes import Node, table_of
+
+
+@dataclass
+class Plan:
+    dialect: Dialect
+    reads: dict[str, list[str]]  # the columns that it needs of each table
+    impure: str | None  # why it may give other rows from the same tables
+    unproven: str | None = None  # why it cannot be refreshed incrementally
+    columns: Columns | None = None  # None where the query could not be traced
+    origins: dict[str, list[str]] = field(default_factory=dict)
+    unchanged: list[str] = field(default_factory=list)
+    written: str = ""  # its text, where it could not be traced
+    _templates: dict[Select, list[str]] = field(default_factory=dict)
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for two queries that differ only in comments, layout, aliases, or columns that none reads."""
+
+        def scan(relation: Scan) -> str:
+            typed = [(name, relation.table.shape[name]) for name in sorted(relation.columns)]
+            return f"{relation.name} {typed}"
+
+        return hashlib.sha256((self.whole(scan) if self.columns else self.written).encode()).hexdigest()[:32]
+
+    def whole(self, scan: Callable[[Scan], str]) -> str:
+        """The SELECT of all its rows, given that of each table."""
+        assert self.columns
+        selects: dict[Relation, str] = {}
+        for relation in bottom_up(self.columns.root):
+            if isinstance(relation, Scan):
+                selects[relation] = scan(relation)
+            elif isinstance(relation, SetOperation):
+                selects[relation] = self.combine(relation, [selects[side] for side in relation.sides])
+            else:
+                given = {alias: selects[source.relation] for alias, source in relation.sources.items()}
+                selects[relation] = self.fill(relation, given)
+        return selects[self.columns.root]
+
+    def text(self, node: Node) -> str:
+        copy = node.copy()
+        for part in copy.walk():
+            part.comments = None
+        return render(copy, self.dialect, lambda table: None)
+
+    def fill(self, select: Select, sources: dict[str, str], where: str = "TRUE", tree: Node = None) -> str:
+        """A SELECT's SQL, or that of a variant of its `tree`, over these sources and with a further filter."""
+        if tree is not None or select not in self._templates:
+            filtered = (select.tree if tree is None else tree).where(exp.var(SLOT * 2))
+            pieces = self.text(filtered).split(SLOT)
+            if tree is None:
+                self._templates[select] = pieces
+        else:
+            pieces = self._templates[select]
+        return "".join(
+            (f"({sources[piece]})" if piece else where) if at % 2 else piece
+            for at, piece in enumerate(pieces)
+        )
+
+    def combine(self, operation: SetOperation, sides: list[str]) -> str:
+        return f" {operation.operator} ".join(
+            f"SELECT {self.dialect.names(pair[at] for pair in operation.pairs.values())} FROM ({side}) AS kit_side"
+            for at, side in enumerate(sides)
+        )
+
+
+def analyze(tree: Node, dialect: Dialect, table_named: Callable[[str], Table | None]) -> Plan:
+    """`tree` is in the engine's SQL, with its views written out."""
+    list_tuples(tree)
+    own = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
+    names = sorted({name for table in tree.find_all(exp.Table) if (name := table_of(table))} - own)
+    tables = {name: table for name in names if (table := table_named(name))}
+    plan = Plan(dialect, {name: list(tables[name].shape) if name in tables else [] for name in names}, None)
+    plan.impure = impurity(tree, dialect)
+    builder = Builder(dialect, tables.get)
+    try:
+        shapes = {name: table.shape for name, table in tables.items()}
+        plan.columns = Columns(builder.relation(normalized(tree.copy(), dialect, shapes.get), {}), dialect)
+    except UnprovenError as error:
+        plan.unproven = str(error)
+        plan.written = f"{plan.text(tree)} {shapes}"
+        return plan
+    relations = bottom_up(plan.columns.root)
+    plan.reads = {relation.name: relation.columns for relation in relations if isinstance(relation, Scan)}
+    plan.origins, plan.unchanged = lineage(plan.columns.root)
+    plan.unproven = next(iter(builder.unproven), None)
+    return plan
