@@ -3,7 +3,6 @@
 import atexit
 import gc
 import json
-import sys
 from typing import Annotated, Literal
 
 import typer
@@ -27,13 +26,13 @@ def _params(written: list[str] | None) -> dict[str, str]:
 
 @app.command()
 def run(
-    stages: Annotated[list[str] | None, Argument(help="Stages or layers. By default, all.")] = None,
+    stages: Annotated[list[str] | None, Argument(help="Stages, folders or layers. By default, all.")] = None,
     param: ParamOption = None,
     target: TargetOption = None,
     upstream: Annotated[bool, Option("--upstream", help="Also run what these stages need.")] = False,
     downstream: Annotated[bool, Option("--downstream", help="Also run what needs these stages.")] = False,
     resume: Annotated[bool, Option("--resume", help="Run only what a failed run left unfinished.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan, and run nothing.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check the stages and show their order.")] = False,
     jobs: Annotated[int | None, Option("--jobs", "-j", help="How many stages may run at once.")] = None,
     full_refresh: Annotated[
         bool, Option("--full-refresh", help="Ignore saved state; read it all again.")
@@ -49,14 +48,11 @@ def run(
     ] = None,
     yes: YesOption = False,
 ) -> None:
-    """Run the stages' notebooks, each after those it needs."""
+    """Run the notebooks and SQL models, each after those it needs."""
     import kit
 
     if discard_history and not dry_run:
         confirm(f"Discard every past version in {', '.join(discard_history)}?", yes)
-    # papermill does without these where they cannot be imported. They read notebooks from cloud storage,
-    # which the runner never does, and take most of its start-up.
-    sys.modules.update(dict.fromkeys(("papermill.s3", "papermill.abs", "papermill.adl")))  # type: ignore[arg-type]
     atexit.register(gc.freeze)  # a last collection over papermill's imports would only delay the exit
     kit.run(
         stages or [],
@@ -95,7 +91,7 @@ def runs(
             json.dumps(msgspec.to_builtins(records.find_run(project, id) if id else list(listed)), indent=2)
         )
     else:
-        print(records.find_run(project, id) if id else summary.listing(listed))
+        print(summary.shown(records.find_run(project, id)) if id else summary.listing(listed))
 
 
 @app.command()
@@ -137,12 +133,12 @@ def schedule(
 ) -> None:
     """Run the schedules in kit.toml until stopped, or export them."""
     from kit.project.config import load_project
-    from kit.runs import exports, schedules
+    from kit.runs.schedules import exports, scheduler
 
     project = load_project()
     if export:
         print(exports.export(project, export, names or ()), end="")
     elif now or if_due:
-        schedules.run_once(project, names or (), only_due=if_due)
+        scheduler.run_once(project, names or (), only_due=if_due)
     else:
-        schedules.serve(project, names or ())
+        scheduler.serve(project, names or ())

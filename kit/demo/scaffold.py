@@ -51,15 +51,18 @@ def init(folder: Path, empty: bool = False) -> list[str]:
 
 
 def _example_files() -> dict[str, bytes]:
-    found = [*EXAMPLE.glob("notebooks/*/*.ipynb"), *EXAMPLE.glob("expectations/*/*.json")]
     # kit.toml comes last: a folder that has it is a finished project.
-    return {
-        file.relative_to(EXAMPLE).as_posix(): file.read_bytes() for file in (*found, EXAMPLE / "kit.toml")
-    }
+    patterns = ("notebooks/*/*.ipynb", "notebooks/*/*.sql", "expectations/*/*.json", "kit.toml")
+    found = [file for pattern in patterns for file in EXAMPLE.glob(pattern)]
+    test = {"tests/test_standings.py": (Path(__file__).parent / "test_standings.py.txt").read_bytes()}
+    return test | {file.relative_to(EXAMPLE).as_posix(): file.read_bytes() for file in found}
 
 
 def _empty_files(folder: Path) -> dict[str, bytes]:
-    folders = [f"notebooks/{name}" for name in (*ProjectSettings().layers, "explore")] + ["expectations"]
+    folders = [f"notebooks/{name}" for name in (*ProjectSettings().layers, "explore")] + [
+        "expectations",
+        "tests",
+    ]
     settings = EMPTY_SETTINGS.format(name=json.dumps(folder.resolve().name, ensure_ascii=False))
     return {f"{name}/.gitkeep": b"" for name in folders} | {"kit.toml": settings.encode()}
 

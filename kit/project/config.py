@@ -80,6 +80,11 @@ class Target(Settings, kw_only=True, dict=True):
         return self.__dict__["name"]
 
     @property
+    def is_file(self) -> bool:
+        """Whether it is a file on this machine, to which one process at a time can write."""
+        return self.engine == "duckdb"
+
+    @property
     def is_protected(self) -> bool:
         return self.engine == "snowflake" if self.protected is None else self.protected
 
@@ -159,6 +164,10 @@ class Project(Settings, kw_only=True, dict=True):
         folder = home.joinpath(*parts)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
+
+    def relative(self, file: Path) -> str:
+        """A path as messages give it."""
+        return (file.relative_to(self.root) if file.is_relative_to(self.root) else file).as_posix()
 
     def on_scratch(self, folder: Path, target: Target) -> "Project":
         """The project with one target, a DuckDB file in `folder`, where its state and suites are too.

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from kit.project.secrets import scrub
 
+UNCHANGED = "Nothing was published: the tables and cursors are as they were."
 CommitStatus = Literal["none", "unknown", "landed"]
 
 
@@ -13,6 +14,7 @@ class KitError(Exception):
     """The base of every error that the kit raises."""
 
     exit_code = 1
+    line: int | None = None  # in the SQL model that failed
 
     def __init__(
         self,

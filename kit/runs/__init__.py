@@ -1,1 +1,1 @@
-"""Running stages: order, papermill, records, schedules, alerts and the report."""
+"""Running stages: the graph, the runner, records and alerts; notebooks, schedules and the report."""

@@ -22,7 +22,8 @@ def check_settings(project: Project) -> None:
 def tell(project: Project, target: Target, run: Run, recovered: list[str]) -> list[str]:
     """Send what there is to say of a run. Gives the problems met."""
     wanted = EVENTS if project.alerts.on is None else project.alerts.on
-    notices = [note for stage in run.stages.values() for note in stage.notices() if note.kind in wanted]
+    raised = [*(note for stage in run.stages.values() for note in stage.notices()), *run.notices]
+    notices = [note for note in raised if note.kind in wanted]
     lines = [
         f"{note.kind.replace('_', ' ').capitalize()} in {note.table}: {note.message}" for note in notices
     ]

@@ -1,43 +1,84 @@
 """Starts each stage when those it needs have finished, and tries it again where kit.toml says so."""
 
 import time
+from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from kit.project.context import Outcome
-from kit.project.secrets import scrub
+from kit.project.config import Project, Target
+from kit.project.context import Outcome, RunContext
+from kit.project.system import collector_paused
 from kit.runs import summary
-from kit.runs.execution import Execution, save_notebook
-from kit.runs.kernels import Kernels
-from kit.runs.notebooks import Notebook
+from kit.runs.execution import Execution
+from kit.runs.notebooks.kernels import Kernels
+from kit.runs.parameters import saved
 from kit.runs.records import Attempt, Failure, Run, StageRun, plain_failure
+from kit.runs.redaction import scrub_outcome
 from kit.runs.stopping import Stop
+from kit.runs.workers import ModelExecution, Workers
+
+if TYPE_CHECKING:
+    from kit.runs.tasks import Task
 
 NOT_RETRIED = ("ConfigError", "GateError", "Interrupted")  # another try would end the same way
 MAX_PAUSE = 60
 
 
+class Processes:
+    """Kernels for notebooks and workers for SQL models. Neither starts unless a stage needs it."""
+
+    def __init__(self, project: Project, target: Target) -> None:
+        self.project, self.target = project, target
+        self.kernels: Kernels | None = None
+        self.workers = Workers(project, target)
+
+    def warm(self, files: Iterable[Path]) -> None:
+        """Start what these stages' files need, so that it loads while the runner does."""
+        suffixes = {file.suffix for file in files}
+        if suffixes - {".sql"}:
+            self.kernels = self.kernels or Kernels(self.project, self.target)
+        if ".sql" in suffixes:
+            self.workers.warm()
+
+    def close(self) -> None:
+        self.workers.close()
+        if self.kernels:
+            self.kernels.close()
+
+
 class Dispatcher:
+    """Runs the unfinished stages of a record, and fills it in. It claims nothing and alerts nobody."""
+
     def __init__(
         self,
         record: Run,
-        notebooks: dict[str, Notebook],
-        kernels: Kernels,
+        tasks: dict[str, "Task"],
+        processes: Processes,
         jobs: int,
         stop: Stop,
         say: summary.Say,
     ) -> None:
-        self.record, self.notebooks, self.kernels = record, notebooks, kernels
+        self.record, self.tasks, self.processes = record, tasks, processes
         self.jobs, self.stop, self.say = jobs, stop, say
+        unfinished = [name for name, stage in record.stages.items() if not stage.finished]
+        # Each stage that has not begun, and those that it still waits for.
+        self._waiting = {name: set(tasks[name].node.upstream).intersection(unfinished) for name in unfinished}
         self._running: dict[Future[Failure | None], Execution] = {}
         self._retry_at: dict[str, float] = {}
-        self._ended: list[Execution] = []
+        self._notebooks: list[Any] = []
+        self._unsaved, self._next_save = False, 0.0
 
     def run(self) -> None:
-        self.kernels.expected = sum(not stage.finished for stage in self.record.stages.values())
+        nodes = [self.tasks[name].node for name in self._waiting]
+        self.processes.warm(node.file for node in nodes)
+        if self.processes.kernels:
+            self.processes.kernels.expected = sum(not node.is_model for node in nodes)
         with ThreadPoolExecutor(self.jobs) as threads:
             try:
                 while self._start_what_is_ready(threads):
+                    self._save()
                     self._wait()
                     for future in [future for future in self._running if future.done()]:
                         self._end(self._running.pop(future), future.result())
@@ -45,9 +86,9 @@ class Dispatcher:
                 while not all(future.done() for future in self._running):
                     self.stop.ask("The runner failed.")
                     self._wait()
-        self.kernels.close()
-        for execution in self._ended:  # a later stage may have named a secret that an earlier one printed
-            save_notebook(execution.content, execution.file)
+        self.processes.close()
+        for execution in self._notebooks:  # a later stage may have named a secret that an earlier one printed
+            execution.save()
 
     def _wait(self) -> None:
         if not self._running:
@@ -56,46 +97,71 @@ class Dispatcher:
         for execution in self._running.values():
             execution.watch(self.stop.reason)
 
+    def _save(self, now: bool = False) -> None:
+        """Saving the whole record after each of many small models would take longer than they do."""
+        if now or (self._unsaved and time.monotonic() >= self._next_save):
+            began = time.monotonic()
+            self.record.save()
+            self._unsaved, self._next_save = False, began + 50 * (time.monotonic() - began)
+
     def _start_what_is_ready(self, threads: ThreadPoolExecutor) -> bool:
         """False once nothing runs and nothing will."""
         if self.stop.reason:
             return bool(self._running)
-        stages = self.record.stages
-        for name, stage in stages.items():
-            needed = [stages[other] for other in self.notebooks[name].node.upstream if other in stages]
-            if stage.status == "pending" and any(other.status == "failed" for other in needed):
-                stage.status = "skipped"
-                self.say(summary.stage_line(stage))
-            ready = stage.status == "pending" and all(other.finished for other in needed)
-            due = time.monotonic() >= self._retry_at.get(name, float("inf"))
-            if (ready or due) and len(self._running) < self.jobs:
-                execution = self._begin(stage)
+        due = [name for name, moment in self._retry_at.items() if time.monotonic() >= moment]
+        models = sum(isinstance(execution, ModelExecution) for execution in self._running.values())
+        for name in [*due, *(name for name, needs in self._waiting.items() if not needs)]:
+            if len(self._running) >= self.jobs:
+                break
+            is_model = self.tasks[name].node.is_model
+            if not (is_model and models and self.processes.target.is_file):
+                execution = self._begin(self.record.stages[name])
+                self._save(now=not is_model)
                 self._running[threads.submit(execution.run)] = execution
-                self.record.save()
+                models += is_model
         return bool(self._running or self._retry_at)
 
     def _begin(self, stage: StageRun) -> Execution:
+        self._waiting.pop(stage.name, None)
         if self._retry_at.pop(stage.name, None):
             stage.earlier.append(
                 Attempt(**{field: getattr(stage, field) for field in Attempt.__struct_fields__})
             )
         stage.status, stage.attempts = "running", stage.attempts + 1
         stage.started, stage.ended, stage.error, stage.outcome = datetime.now(UTC), None, None, Outcome()
-        notebook = self.notebooks[stage.name]
-        context = self.record.context(
-            stage.name,
-            params=notebook.open_values(),
-            upstream=notebook.node.upstream,
-            resume=bool(self.record.resumes or stage.earlier),
-        )
+        self._unsaved = True
+        task, context = self.tasks[stage.name], self._context(stage)
         context.file(".outcome.json").unlink(missing_ok=True)  # an earlier try's
+        self.say(summary.stage_line(stage))
+        if task.node.is_model:
+            return ModelExecution(task.node.file, task.values, context, task.timeout, self.processes.workers)
+        with collector_paused():
+            from kit.runs.notebooks.execution import NotebookExecution  # papermill is slow to import
+
+        assert self.processes.kernels
         file = context.file(f".try{stage.attempts}.ipynb" if stage.earlier else ".ipynb")
         stage.notebook, stage.log = file.name, file.with_suffix(".log").name
-        self.say(summary.stage_line(stage))
-        return Execution(notebook, context, file, self.kernels)
+        self._notebooks.append(execution := NotebookExecution(task, context, file, self.processes.kernels))
+        return execution
+
+    def _context(self, stage: StageRun) -> RunContext:
+        task, record = self.tasks[stage.name], self.record
+        scheduled = self.processes.project.schedules.get(record.schedule or "")
+        given = (scheduled.params if scheduled else {}) | record.params
+        return record.context(
+            stage.name,
+            params=task.open_values(),
+            given={name: saved(value) for name, value in given.items() if name in task.declared},
+            upstream=task.node.upstream,
+            later=[
+                name for name, other in record.stages.items() if not other.finished and other is not stage
+            ],
+            resume=bool(record.resumes or stage.earlier),
+        )
 
     def _end(self, execution: Execution, failure: Failure | None) -> None:
-        stage = self.record.stages[execution.context.stage]
+        name = execution.context.stage
+        stage, node = self.record.stages[name], self.tasks[name].node
         stage.ended, stage.outcome = datetime.now(UTC), execution.context.read_outcome()
         if not failure and not stage.outcome.published:
             failure = plain_failure(
@@ -105,24 +171,24 @@ class Dispatcher:
         stage.status = (
             "succeeded" if not failure else "interrupted" if failure.type == "Interrupted" else "failed"
         )
-        self._ended.append(execution)
-        _scrub_values(stage.outcome)
+        scrub_outcome(stage.outcome)
         execution.context.write_outcome(stage.outcome)
         self.say(summary.stage_line(stage))
-        retries = execution.notebook.node.settings.retries
-        if failure and failure.type not in NOT_RETRIED and stage.attempts <= retries:
+        if failure and failure.type not in NOT_RETRIED and stage.attempts <= node.settings.retries:
             stage.status = "running"
-            self._retry_at[stage.name] = time.monotonic() + min(2 ** (stage.attempts - 1), MAX_PAUSE)
-            self.kernels.expected += 1
-        self.record.save()
+            self._retry_at[name] = time.monotonic() + min(2 ** (stage.attempts - 1), MAX_PAUSE)
+            if self.processes.kernels and not node.is_model:
+                self.processes.kernels.expected += 1
+        self._release(stage)
+        self._unsaved = True
+        self._save(now=not node.is_model)
 
-
-def _scrub_values(outcome: Outcome) -> None:
-    """The kernel has scrubbed the secrets that it knew, but the runner knows more."""
-    for result in outcome.gates.values():
-        for checked in result.get("results", []):
-            checked |= {part: scrub(checked[part]) for part in ("result", "meta") if part in checked}
-    for receipt in outcome.tables.values():
-        receipt.source, receipt.cursor_before, receipt.cursor_after = scrub(
-            (receipt.source, receipt.cursor_before, receipt.cursor_after)
-        )
+    def _release(self, stage: StageRun) -> None:
+        """Tell the stages that wait for this one how it went."""
+        for name in [name for name, needs in self._waiting.items() if stage.name in needs]:
+            if stage.finished:
+                self._waiting[name].remove(stage.name)
+            elif stage.status == "failed":
+                del self._waiting[name]
+                self.record.stages[name].status = "skipped"
+                self.say(summary.stage_line(self.record.stages[name]))

@@ -67,7 +67,7 @@ class Parameter:
 
 def declared(cell_source: str) -> dict[str, Parameter]:
     found = {}
-    for statement in ast.parse(re.sub(r"(?m)^[%!].*", "", cell_source)).body:
+    for statement in _statements(cell_source):
         if not isinstance(statement, ast.Assign | ast.AnnAssign):
             continue
         annotation = getattr(statement, "annotation", None)
@@ -80,6 +80,26 @@ def declared(cell_source: str) -> dict[str, Parameter]:
                     kind = _annotated_type(annotation) or _default_type(value)
                     found[name.id] = Parameter(name.id, kind, _literal(value))
     return found
+
+
+def override(cell_source: str, code: dict[str, str]) -> str:
+    """A parameters cell in which what is computed from a parameter follows the run's value: wherever
+    the cell goes on to use one, that value is assigned right after the default."""
+    lines, used = cell_source.encode().splitlines(keepends=True), set[str]()
+    for statement in reversed(_statements(cell_source)):
+        if assigned := [name for name in declared(ast.unparse(statement)) if name in used and name in code]:
+            row, column = (statement.end_lineno or 1) - 1, statement.end_col_offset
+            added = "".join(f"; {name} = {code[name]}" for name in assigned).encode()
+            lines[row] = lines[row][:column] + added + lines[row][column:]
+        nodes = ast.walk(statement)
+        used.update(
+            node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+        )
+    return b"".join(lines).decode()
+
+
+def _statements(cell_source: str) -> list[ast.stmt]:
+    return ast.parse(re.sub(r"(?m)^[%!].*", "", cell_source)).body
 
 
 def duration(value: str | float) -> datetime.timedelta:

@@ -10,10 +10,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from kit.project.config import Project, Target
-from kit.project.errors import KitError
 from kit.runs import alerts, records, summary, tables
 from kit.runs.claims import claim_machine, claim_warehouse
-from kit.runs.records import Failure, Run
+from kit.runs.records import Run, failure_of
 from kit.runs.stopping import Stop
 
 
@@ -34,9 +33,10 @@ def recording(project: Project, target: Target, record: Run) -> Iterator[None]:
         try:
             yield
         except BaseException as error:
-            # The runner reads no rows itself, so what it says of a failed sign-in, say, may go in an alert.
-            safe = error.cause if isinstance(error, KitError) and record.is_ordinary else ""
-            record.error = Failure(type=type(error).__name__, message=str(error), summary=safe)
+            record.error = failure = failure_of(error)
+            # No row has been read before the first stage, so a failed sign-in, say, may go in an alert.
+            if record.is_ordinary and any(stage.status == "pending" for stage in record.stages.values()):
+                failure.summary = failure.cause
             raise
         finally:
             record.ended = datetime.now(UTC)

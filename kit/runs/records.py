@@ -10,7 +10,7 @@ import msgspec
 
 from kit.project.config import Project
 from kit.project.context import Notice, Options, Outcome, RunContext, TableReceipt, add_receipts
-from kit.project.errors import ConfigError, KitError
+from kit.project.errors import CommitStatus, ConfigError, KitError
 from kit.project.secrets import scrub
 from kit.project.system import replace_file
 
@@ -29,6 +29,25 @@ class Failure(msgspec.Struct, kw_only=True):
     cell: int | None = None  # counted from 1 in the stage's own notebook
     source: str = ""
     traceback: str = ""
+    file: str | None = None  # a SQL model's, from the project's root
+    line: int | None = None
+    # The parts of an error that the kit raised:
+    cause: str = ""
+    state: str = ""
+    next_step: str = ""
+    commit_status: CommitStatus = "none"
+    query_id: str | None = None
+
+
+def failure_of(error: BaseException) -> Failure:
+    """An error as data, which can leave the process that raised it."""
+    if isinstance(error, SystemExit):
+        return plain_failure("Unfinished", "The notebook called exit before its last cell had finished.")
+    failure = Failure(type=type(error).__name__, message=str(error), summary="")
+    if isinstance(error, KitError):
+        for part in ("cause", "state", "next_step", "summary", "commit_status", "query_id", "line"):
+            setattr(failure, part, getattr(error, part))
+    return failure
 
 
 def plain_failure(type: str, message: str) -> Failure:
@@ -108,6 +127,8 @@ class Run(Timed, kw_only=True):
     git_dirty: bool = False
     stages: dict[str, StageRun] = {}  # the selected ones, each after those it needs
     graph: dict[str, list[str]] = {}  # every stage of the project, and what it needs
+    deferred: dict[str, dict[str, Any]] = {}  # the results of the checks that ran after the last stage
+    notices: list[Notice] = []  # from those checks
     error: Failure | None = None  # of the run itself, not of a stage
     problems: list[str] = []  # what went wrong without changing the result, such as an alert not sent
     in_warehouse: bool = False
@@ -117,6 +138,10 @@ class Run(Timed, kw_only=True):
     def is_ordinary(self) -> bool:
         """Only such a run alerts, or can be resumed."""
         return not (self.command or self.options.reconcile)
+
+    @property
+    def failed_deferred_checks(self) -> bool:
+        return self.error is not None and any(result["meta"]["blocks"] for result in self.deferred.values())
 
     def context(self, stage: str, **more: Any) -> RunContext:
         options = msgspec.structs.asdict(self.options)
@@ -133,8 +158,11 @@ class Run(Timed, kw_only=True):
     def close(self) -> None:
         """Settle the statuses, once nothing runs any more."""
         for stage in self.stages.values():
+            context = self.context(stage.name)
+            if stage.status == "pending" and context.file(".outcome.json").exists():
+                stage.status, stage.attempts = "running", 1  # a model that began after the last save
             if stage.status == "running" and not stage.ended:
-                stage.outcome = self.context(stage.name).read_outcome()
+                stage.outcome = context.read_outcome()
             if stage.status in ("pending", "running"):
                 stage.status = "interrupted"
         statuses = {stage.status for stage in self.stages.values()}
@@ -150,20 +178,10 @@ class Run(Timed, kw_only=True):
             part.params = {name: scrub(value) for name, value in part.params.items()}
         tries = [attempt for stage in self.stages.values() for attempt in stage.tries]
         for error in filter(None, [self.error, *(attempt.error for attempt in tries)]):
-            texts = scrub((error.message, error.summary, error.source, error.traceback))
-            error.message, error.summary, error.source, error.traceback = texts
+            for text in ("message", "summary", "source", "traceback", "cause", "state", "next_step"):
+                setattr(error, text, scrub(getattr(error, text)))
         self.problems = scrub(self.problems)
         replace_file(Path(self.folder, RECORD), msgspec.json.encode(self))
-
-    def __repr__(self) -> str:
-        from kit.runs.summary import RunSummary
-
-        return repr(RunSummary(self))
-
-    def _repr_html_(self) -> str:
-        from kit.runs.summary import RunSummary
-
-        return RunSummary(self)._repr_html_()
 
 
 class RunError(KitError):

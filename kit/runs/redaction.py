@@ -1,11 +1,11 @@
-"""Which values a run treats as secrets, and how they are kept out of a saved notebook."""
+"""Which values a run treats as secrets."""
 
 import os
 import re
-from itertools import groupby
 from typing import Any
 
 from kit.project.config import Project, Target
+from kit.project.context import Outcome
 from kit.project.credentials import register_credentials
 from kit.project.secrets import register, scrub
 
@@ -14,7 +14,6 @@ _SETTING_NAME = re.compile(
     r"|bucket|dir|path|file|tz|timezone|date|start|end|name|base_url)$",
     re.I,
 )
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def note_surroundings(project: Project, target: Target) -> None:
@@ -30,40 +29,17 @@ def note_surroundings(project: Project, target: Target) -> None:
             register(value)
 
 
-def scrub_notebook(notebook: dict[str, Any]) -> dict[str, Any]:
-    """A copy without secrets. The format's own words stay, so that it is still a notebook."""
-    cells = [_scrub_fields(cell, "source", "metadata") for cell in notebook["cells"]]
-    for cell in cells:
-        if "outputs" in cell:
-            cell["outputs"] = [_scrub_output(output) for output in _join_streams(cell["outputs"])]
-    return _scrub_fields(notebook, "metadata") | {"cells": cells}
+def scrub_outcome(outcome: Outcome) -> None:
+    """The stage's process has scrubbed the secrets that it knew, but the runner knows more."""
+    scrub_results(outcome.gates)
+    for receipt in outcome.tables.values():
+        receipt.source, receipt.cursor_before, receipt.cursor_after = scrub(
+            (receipt.source, receipt.cursor_before, receipt.cursor_after)
+        )
 
 
-def plain_traceback(lines: list[str]) -> str:
-    """Without colours, whose codes could fall in the middle of a secret."""
-    return _COLOURS.sub("", "\n".join(lines))
-
-
-def _scrub_output(output: dict[str, Any]) -> dict[str, Any]:
-    if "traceback" in output:
-        output = {**output, "traceback": plain_traceback(output["traceback"]).split("\n")}
-    clean = _scrub_fields(output, "text", "evalue", "traceback", "metadata")
-    if "data" in output:
-        pictures = ("image/png", "image/jpeg")
-        clean["data"] = {
-            kind: data if kind in pictures else scrub(data) for kind, data in output["data"].items()
-        }
-    return clean
-
-
-def _scrub_fields(node: dict[str, Any], *fields: str) -> dict[str, Any]:
-    return {key: scrub(value) if key in fields else value for key, value in node.items()}
-
-
-def _join_streams(outputs: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A secret may arrive in pieces, each flushed by itself."""
-    joined: list[dict[str, Any]] = []
-    for name, group in groupby(outputs, key=lambda output: output.get("name")):
-        pieces = list(group)
-        joined += [{**pieces[0], "text": "".join(piece["text"] for piece in pieces)}] if name else pieces
-    return joined
+def scrub_results(results: dict[str, dict[str, Any]]) -> None:
+    """The parts of gate results that hold row values."""
+    for result in results.values():
+        for checked in result.get("results", []):
+            checked |= {part: scrub(checked[part]) for part in ("result", "meta") if part in checked}

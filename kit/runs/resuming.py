@@ -8,11 +8,11 @@ import msgspec
 from kit.project.config import Project
 from kit.project.errors import ConfigError
 from kit.project.secrets import MASK
-from kit.runs.plan import Graph
 from kit.runs.records import Run, StageRun, read_runs
 
 if TYPE_CHECKING:
-    from kit.runs.notebooks import Notebook
+    from kit.runs.graph import Graph
+    from kit.runs.tasks import Task
 
 
 def history(project: Project, target: str) -> list[Run]:
@@ -20,7 +20,10 @@ def history(project: Project, target: str) -> list[Run]:
 
 
 def unfinished_run(runs: list[Run], selected: Iterable[str], schedule: str | None = None) -> Run | None:
-    """The newest run with a selected stage that neither it nor a later run finished."""
+    """The newest run with a selected stage that neither it nor a later run finished.
+    A run whose last checks failed has those left to finish."""
+    if runs and runs[0].failed_deferred_checks and schedule in (None, runs[0].schedule):
+        return runs[0]
     left = set(selected)
     for run in runs:
         left -= {name for name, stage in run.stages.items() if stage.finished}
@@ -29,7 +32,7 @@ def unfinished_run(runs: list[Run], selected: Iterable[str], schedule: str | Non
     return None
 
 
-def take_over(record: Run, earlier: Run, runs: list[Run], graph: Graph, selected: list[str]) -> list[str]:
+def take_over(record: Run, earlier: Run, runs: list[Run], graph: "Graph", selected: list[str]) -> list[str]:
     """Give a record the earlier run's time, parameters, options and finished stages. Gives its stages."""
     record.resumes, record.as_of = earlier.id, earlier.as_of
     record.params, record.schedule = earlier.params, earlier.schedule
@@ -46,11 +49,11 @@ def take_over(record: Run, earlier: Run, runs: list[Run], graph: Graph, selected
     return [name for name in graph if name in record.stages or name in again]
 
 
-def check_parameters(record: Run, notebook: "Notebook", given: dict[str, Any]) -> None:
+def check_parameters(record: Run, task: "Task", given: dict[str, Any]) -> None:
     """The two halves of a run must see the same values."""
-    reused = record.stages.get(notebook.node.name)
-    for name, value in notebook.saved_values().items():
-        if reused and name in given and reused.params.get(name, notebook.default(name)) != value:
+    reused = record.stages.get(task.node.name)
+    for name, value in task.saved_values().items():
+        if reused and name in given and reused.params.get(name, task.default(name)) != value:
             raise ConfigError(
                 f"{reused.name} finished in run {record.resumes} with another value of {name}.",
                 next_step="Resume without that parameter, or start a new run without --resume.",

@@ -6,21 +6,23 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from kit.project.config import Project, Schedule, load_project
+from kit.project.config import Project, Schedule, Target, load_project
 from kit.project.context import Options
 from kit.project.errors import ConfigError, KitError, nearest
 from kit.project.system import collector_paused
 from kit.runs import alerts, resuming, summary
 from kit.runs.claims import claim_machine, claim_warehouse
-from kit.runs.kernels import Kernels
-from kit.runs.plan import Node, read_graph, select
+from kit.runs.discovery import expand, find_stages
+from kit.runs.dispatch import Dispatcher, Processes
+from kit.runs.parameters import saved
 from kit.runs.recording import recording
 from kit.runs.records import Run, RunError, StageRun
-from kit.runs.redaction import note_surroundings
+from kit.runs.redaction import note_surroundings, scrub_results
 from kit.runs.stopping import Stop
 
 if TYPE_CHECKING:
-    from kit.runs.notebooks import Notebook
+    from kit.runs.graph import Node
+    from kit.runs.tasks import Task
 
 
 def run(
@@ -42,7 +44,33 @@ def run(
     quiet: bool = False,
     root: str | Path | None = None,
 ) -> Run:
-    """Run stages or layers, by default all, as `kit run` does. A run that fails raises a RunError."""
+    """Run stages, each after those whose tables it reads, as `kit run` does, and give the run's record.
+
+    A run that fails raises a `kit.KitError` whose `.run` is the record.
+
+    Args:
+        stages: Stages, folders or layers. By default, all.
+        target: A target in kit.toml. By default KIT_TARGET, else `default_target`.
+        params: Values for the stages' parameters. `${NAME}` in a value is that secret.
+        resume: Run only what the last failed run left unfinished, with its parameters.
+        full_refresh: Ignore saved state: read each source again, and rebuild each table.
+        upstream: Also run the stages that these need.
+        downstream: Also run the stages that need these.
+        dry_run: Check the stages' code and parameters, and show their order. Nothing runs.
+        jobs: How many stages may run at once. By default, `jobs` in kit.toml.
+        discard_history: History tables that may start again from nothing.
+        backfill: Read a past range again, and leave the cursors where they are.
+        reset_cursor: Where a source's definition changed, read it from the start.
+        keep_cursor: Where a source's definition changed, carry on from its cursor.
+        reconcile: Read one stage's sources in full, and "report" or "fix" how their tables differ.
+        schedule: Take the stages, target and parameters of this schedule in kit.toml.
+        quiet: Print no progress.
+        root: The project's folder. By default, the nearest one upward that holds kit.toml.
+
+    Example:
+        run = kit.run("staging/orders", upstream=True, params={"start": "2024-03-01"})
+        run.stages["staging/orders"].outcome.tables["staging.orders"].inserted
+    """
     project = load_project(Path(root) if root else None)
     names = [name for given in stages for name in _listed(given)]
     timetable = schedule_named(project, schedule) if schedule else Schedule(cron="")
@@ -51,7 +79,9 @@ def run(
     if jobs is not None and jobs < 1:
         raise ConfigError("jobs must be 1 or more.")
     chosen, now = project.target(target or timetable.target), datetime.now(UTC)
-    record = Run(id="", project=project.settings.name, target=chosen.name, as_of=now, schedule=schedule)
+    record = summary.ShownRun(
+        id="", project=project.settings.name, target=chosen.name, as_of=now, schedule=schedule
+    )
     record.options = Options(
         full_refresh=full_refresh,
         discard_history=_listed(discard_history),
@@ -65,13 +95,19 @@ def run(
     with ExitStack() as stack:
         try:
             alerts.check_settings(project)
-            graph = read_graph(project)
+            files = find_stages(project)
+            named = expand(project, names or timetable.stages or project.layers, files, "There is")
+            if not dry_run:
+                stack.enter_context(claim_machine(project, chosen, say))
+                processes = stack.enter_context(closing(Processes(project, chosen)))
+                processes.warm(files[name] for name in named)
+            with collector_paused():
+                from kit.runs.graph import read_graph, select  # it loads while those processes do
+
+                graph = read_graph(project)
             selected = select(project, graph, names or timetable.stages, upstream, downstream)
             if reconcile and len(selected) != 1:
                 raise ConfigError(f"Reconcile one stage at a time: {', '.join(selected)}.")
-            if not dry_run:
-                stack.enter_context(claim_machine(project, chosen, say))
-                kernels = stack.enter_context(closing(Kernels(project, chosen)))  # they warm up meanwhile
             history = resuming.history(project, chosen.name)  # a newer kit's records are refused here
             if resume and not history:
                 say(f"This machine has no earlier run on {chosen.name} to resume, so this one starts afresh.")
@@ -79,33 +115,30 @@ def run(
                 earlier = resuming.unfinished_run(history, selected, schedule)
                 if earlier is None:
                     say(f"Nothing to resume: no run on {chosen.name} has a stage left to finish.")
-                    return history[0]
+                    return summary.shown(history[0])
                 selected = resuming.take_over(record, earlier, history, graph, selected)
             record.graph = {node.name: node.needs for node in graph.values()}
             nodes = [graph[name] for name in selected]
-            notebooks = _plan(project, record, nodes, dict(params or {}), whole=not (names or resume))
+            tasks = plan_tasks(project, record, nodes, dict(params or {}), whole=not (names or resume))
         except KitError as error:
             if schedule and not dry_run:  # nobody is watching
                 alerts.tell_refusal(project, chosen, schedule, error)
             raise
         if dry_run:
+            from kit.runs.validation import validate_tasks
+
+            validate_tasks(project, chosen, graph, tasks, say)
             say(summary.plan_text(record))
             return record
-        with collector_paused():
-            from kit.runs.dispatch import Dispatcher  # papermill loads while the kernels do
-
         stop = Stop()
-        dispatcher = Dispatcher(record, notebooks, kernels, jobs or project.settings.jobs, stop, say)
         with suppress(KitError), recording(project, chosen, record), stop:  # the record keeps the error
             resumes = f", resuming {record.resumes}" if record.resumes else ""
             say(f"Run {record.id} on {chosen.name}{resumes}")
             with claim_warehouse(project, chosen, record.id, stop, say):
-                dispatcher.run()
-            written = [
-                n for s in record.stages.values() for n, t in s.committed().items() if t.kind == "history"
-            ]
-            for table in sorted(set(record.options.discard_history) - set(written)):
-                record.problems.append(f"No history was discarded for {table}. {nearest(table, written)}")
+                Dispatcher(record, tasks, processes, jobs or project.settings.jobs, stop, say).run()
+                if record.is_ordinary and all(stage.finished for stage in record.stages.values()):
+                    _judge_deferred(project, chosen, record, tasks, say)
+            _note_histories_kept(record)
     say(summary.closing_line(record))
     stop.pass_on()
     if record.status != "succeeded":
@@ -125,22 +158,43 @@ def _listed(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _plan(
-    project: Project, record: Run, nodes: list[Node], given: dict[str, Any], whole: bool
-) -> dict[str, "Notebook"]:
-    with collector_paused():
-        from kit.runs.notebooks import prepare, refuse_undeclared
-        from kit.runs.parameters import saved
+def plan_tasks(
+    project: Project, record: Run, nodes: list["Node"], given: dict[str, Any], whole: bool
+) -> dict[str, "Task"]:
+    """Settle each stage's parameters, and enter the stages in the record."""
+    from kit.runs.tasks import prepare, refuse_undeclared
 
     scheduled = project.schedules[record.schedule].params if record.schedule in project.schedules else {}
-    notebooks = prepare(project, project.target(record.target), nodes, scheduled | record.params | given)
+    with collector_paused():
+        tasks = prepare(project, project.target(record.target), nodes, scheduled | record.params | given)
     # A part of a schedule need not declare all of the schedule's parameters.
-    refuse_undeclared(
-        [*given, *(scheduled if whole else ())], notebooks.values(), "No selected stage declares"
-    )
-    for name, notebook in notebooks.items():
-        resuming.check_parameters(record, notebook, given)
+    refuse_undeclared([*given, *(scheduled if whole else ())], tasks.values(), "No selected stage declares")
+    for name, task in tasks.items():
+        resuming.check_parameters(record, task, given)
         reused = record.stages.pop(name, None)
-        record.stages[name] = reused or StageRun(name=name, params=notebook.saved_values())
+        record.stages[name] = reused or StageRun(name=name, params=task.saved_values())
     record.params = record.params | {name: saved(value) for name, value in given.items()}
-    return notebooks
+    return tasks
+
+
+def _judge_deferred(
+    project: Project, target: Target, record: Run, tasks: dict[str, "Task"], say: summary.Say
+) -> None:
+    """Run the checks that had to wait for the last stage: those of views, and those that read later tables."""
+    from kit import gates
+    from kit.stages.connection import Connection
+
+    with Connection(project, target) as connection:
+        report = gates.judge_deferred(connection, {name: task.open_values() for name, task in tasks.items()})
+    record.deferred, record.notices = report.results, list(report.notices)
+    scrub_results(record.deferred)
+    for notice in record.notices:
+        say(f"  {notice.kind}: {notice.table}: {notice.message}")
+    report.raise_if_failed("Every stage was published before these checks could run, and that stays.", "")
+
+
+def _note_histories_kept(record: Run) -> None:
+    tables = (table for stage in record.stages.values() for table in stage.committed().items())
+    histories = [name for name, receipt in tables if receipt.kind == "history"]
+    for table in sorted(set(record.options.discard_history) - set(histories)):
+        record.problems.append(f"No history was discarded for {table}. {nearest(table, histories)}")

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -10,11 +9,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from kit.display.blocks import Block, Grid, Shown, as_text
+from kit.project.context import command
+from kit.project.errors import UNCHANGED
 from kit.runs.records import Failure, Run, StageRun
 
 Say = Callable[[str], None]
-_SUDDEN = ("KernelDied", "Timeout", "Interrupted")
+MAX_NAMES = 20
+_SUDDEN = ("KernelDied", "WorkerDied", "Timeout", "Interrupted")
 
 
 def say(text: str) -> None:
@@ -42,18 +46,30 @@ def cause_line(stage: StageRun, safe: bool = False) -> str:
     if not error:
         return f"{stage.name} was cut off: the run's process died."
     where = f" in cell {error.cell}" if error.cell else ""
+    where += f" in {error.file}, line {error.line}" if safe and error.line and error.file else ""
     where += f" on try {stage.attempts}" if stage.earlier else ""
-    what = safe_error(error) if safe else f"{error.type}: {_parts(error)[0][:4000]}"
-    return f"{stage.name} {'failed' if stage.status == 'failed' else 'stopped'}{where}. {what}"
+    return f"{stage.name} {'failed' if stage.status == 'failed' else 'stopped'}{where}. {_what(error, safe)}"
+
+
+def _what(error: Failure, safe: bool) -> str:
+    what = safe_error(error) if safe else f"{error.type}: {(error.cause or error.message)[:4000]}"
+    return what + (f" Query id: {error.query_id}." if error.query_id else "")
 
 
 def state_line(stage: StageRun) -> str:
     """What a stage that did not finish left in the warehouse."""
+    error, said = stage.error, []
     if stage.commits:
-        return f"{stage.name} had already committed to {', '.join(stage.committed())}, and that stays."
-    if stage.attempts and (not stage.error or stage.error.type in (*_SUDDEN, "CommitUnknownError")):
-        return f"{stage.name} reported no commit; one that was under way landed whole or not at all."
-    return f"{stage.name} committed nothing."
+        said.append(f"{stage.name} had already committed to {', '.join(stage.committed())}, and that stays.")
+    if error and error.commit_status == "unknown":
+        said.append(
+            f"The outcome of the last commit of {stage.name} is unknown: it landed whole or not at all."
+        )
+    elif error and error.commit_status == "landed":
+        said.append(f"The last commit of {stage.name} landed before it failed.")
+    elif not said and stage.attempts and (not error or error.type in _SUDDEN):
+        said.append(f"{stage.name} reported no commit; one that was under way landed whole or not at all.")
+    return " ".join(said) or f"{stage.name} committed nothing."
 
 
 def details(run: Run) -> str:
@@ -63,46 +79,39 @@ def details(run: Run) -> str:
 def next_step(run: Run) -> str:
     if not run.is_ordinary:
         return f"`kit runs {run.id}` has the details."
-    resume = _aimed("After the fix, `kit run --resume` finishes the run.", run.target)
-    return f"{details(run)} {resume}"
+    if run.failed_deferred_checks:  # resuming would not run the stage that was fixed
+        return f"{details(run)} After the fix, run the stages again on {run.target}."
+    return f"{details(run)} After the fix, {command('run', '--resume', target=run.target)} finishes the run."
 
 
 def failure_lines(run: Run, safe: bool = False) -> tuple[str, str, str]:
     """The cause, the state left and the next step."""
     causes = [f"Run {run.id} on {run.target} {'failed' if run.status == 'failed' else 'was interrupted'}."]
     if run.error:
-        causes.append(safe_error(run.error) if safe else f"{run.error.type}: {_parts(run.error)[0]}")
+        causes.append(_what(run.error, safe))
     for stage in broken(run):
         causes.append(cause_line(stage, safe).replace("\n", "\n    "))
         if stage.notebook and not safe:
             causes.append(f"    Notebook: {_short_path(run, stage.notebook)}")
     errors = [run.error, *(stage.error for stage in broken(run))]
-    own = [_parts(error) for error in errors if error and not safe]
+    own = [error for error in errors if error and not safe]
     states = list(map(state_line, broken(run)))
     if not any(stage.commits for stage in broken(run)):  # an error knows nothing of an earlier commit
         # Said of one stage, "nothing was published" would mislead beside those that finished.
-        told = (re.sub(r"Nothing was published[^.]*\.", "", state).strip() for _, state, _ in own)
+        told = (
+            error.state.replace(UNCHANGED, "").strip() for error in own if error.commit_status != "unknown"
+        )
         states += dict.fromkeys(filter(None, told))
     finished = [name for name, stage in run.stages.items() if stage.finished]
     waiting = [name for name, stage in run.stages.items() if not stage.finished and not stage.attempts]
-    states += [f"Finished: {', '.join(finished)}."] if finished else []
-    states += [f"Not run: {', '.join(waiting)}."] if waiting else []
-    steps = [*dict.fromkeys(_aimed(step, run.target) for *_, step in own if step), next_step(run)]
+    states += [f"Finished: {some(finished)}."] if finished else []
+    states += [f"Not run: {some(waiting)}."] if waiting else []
+    steps = [*dict.fromkeys(error.next_step for error in own if error.next_step), next_step(run)]
     return as_text(causes), as_text([" ".join(states)]), as_text(["\n      ".join(steps)])
 
 
-def _aimed(advice: str, target: str) -> str:
-    """An error may not know the target, and a command without one would go to the default."""
-    aim = shlex.join(["--target", target])
-    return re.sub(
-        r"`kit (?:run|provision)\b(?![^`]*--target)[^`]*", lambda found: f"{found[0]} {aim}", advice
-    )
-
-
-def _parts(error: Failure) -> list[str]:
-    """The cause, state and next step of an error that the kit raised; any other has only a cause."""
-    found = re.fullmatch(r"(.*?)(?:\nState: ([^\n]*))?(?:\nNext: ([^\n]*))?", error.message, re.DOTALL)
-    return list(found.groups("")) if found else []
+def some(names: list[str]) -> str:
+    return ", ".join(names[:MAX_NAMES]) + (f" and {len(names) - MAX_NAMES} more" if names[MAX_NAMES:] else "")
 
 
 def stage_line(stage: StageRun) -> str:
@@ -110,9 +119,13 @@ def stage_line(stage: StageRun) -> str:
     parts += [f"try {stage.attempts}"] if stage.earlier else []
     parts += [stage.error.type] if stage.error else [_changes(stage)] if stage.finished else []
     lines = [f"  {stage.status:<11} {stage.name}" + (f"  ({', '.join(parts)})" if parts else "")]
-    return "\n".join(
-        lines + [f"{'':14}{note.kind}: {note.table}: {note.message}" for note in stage.outcome.notices]
-    )
+    lines += [
+        f"{table}: {receipt.refresh}" + (f" ({receipt.reason})" if receipt.reason else "")
+        for table, receipt in stage.outcome.tables.items()
+        if receipt.refresh
+    ]
+    lines += [f"{note.kind}: {note.table}: {note.message}" for note in stage.outcome.notices]
+    return f"\n{'':14}".join(lines)
 
 
 def closing_line(run: Run) -> str:
@@ -178,6 +191,20 @@ def reconciliation(run: Run) -> tuple[str, bool]:
     return as_text(blocks), differs
 
 
+class ShownRun(Run):
+    """A record that shows as its summary."""
+
+    def __repr__(self) -> str:
+        return repr(RunSummary(self))
+
+    def _repr_html_(self) -> str:
+        return RunSummary(self)._repr_html_()
+
+
+def shown(run: Run) -> ShownRun:
+    return ShownRun(**msgspec.structs.asdict(run))
+
+
 @dataclass(repr=False)
 class RunSummary(Shown):
     run: Run
@@ -213,10 +240,12 @@ class RunSummary(Shown):
         yield from (
             f"{note.kind}: {note.table}: {note.message}" for stage in stages for note in stage.outcome.notices
         )
+        yield from (f"{note.kind}: {note.table}: {note.message}" for note in run.notices)
         yield from (f"Warning: {problem}" for problem in run.problems)
         for stage in broken(run):
             if stage.error and stage.error.source:
-                yield f"\nThe cell of {stage.name} that failed:\n{stage.error.source}"
+                part = "line" if stage.error.file else "cell"
+                yield f"\nThe {part} of {stage.name} that failed:\n{stage.error.source}"
         if run.status in ("failed", "interrupted"):
             yield "\n{}\nState: {}\nNext: {}".format(*failure_lines(run))
 

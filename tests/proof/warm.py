@@ -7,13 +7,12 @@ import duckdb
 import ibis
 
 from kit.query.translate.sql import translate
-from kit.runs.kernel import ENGINES, WARM
+from kit.runs.notebooks.kernel import ENGINES, WARM
 
 OURS = ("tests.proof.runs", "tests.proof.reader", "tests.proof.sabotage")
 
 for module in (*WARM, *ENGINES["snowflake"], "kit.sources.rest.load", "kit.gates.judging", *OURS):
-    if not module.startswith("ipykernel"):
-        import_module(module)
+    import_module(module)
 table = ibis.table({"n": "int64"}, "t")
 ibis.to_sql(table.filter(table.n > 1).group_by("n").agg(m=table.n.sum()), dialect="duckdb")
 translate("SELECT MAX(n) AS n FROM raw.t", "duckdb", "duckdb", lambda name: {"n": "int64"})

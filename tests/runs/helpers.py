@@ -29,6 +29,10 @@ def loader(project, stage, *middle, rows="[{'id': 1}]", after=(), parameters=Non
     return project.notebook(stage, load, *middle, "stage.publish()", *after, parameters=parameters)
 
 
+def model(project, stage, *lines):
+    return project.write(f"notebooks/{stage}.sql", "\n".join(lines) + "\n")
+
+
 def fails_until(flag):
     return f"import os\nassert os.path.exists({flag!r}), 'row value 4711'"
 

@@ -9,7 +9,7 @@ import yaml
 import kit
 from benchmarks.harness import peer_python
 from kit.project.config import load_project
-from kit.runs.exports import export
+from kit.runs.schedules.exports import export
 from tests.runs.helpers import loader, runs
 from tests.servers import program
 from tests.support import Project
@@ -110,3 +110,16 @@ def test_airflow_runs_the_dag_with_a_task_for_each_stage(pipeline, tmp_path):
         "Europe/Oslo",
         {"raw.a": [], "staging.a": ["raw.a"], "curated.a": ["staging.a"]},
     ]
+
+
+def test_the_workflow_looks_into_the_modules_that_a_stage_imports(pipeline):
+    pipeline.write(
+        "lib/auth.py", "import kit\nauth = kit.auth.oauth(url, refresh_token=kit.secret('REFRESH'))"
+    )
+    pipeline.write("notebooks/raw/helpers.py", "from lib.auth import auth")
+    loader(pipeline, "raw/b", "import helpers")
+    pipeline.configure(targets={"dev": SNOWFLAKE})
+    with pytest.raises(kit.ConfigError, match="renewed tokens"):
+        export(load_project(), "github")
+    pipeline.configure_target(token_store="s3://bucket/tokens")
+    assert "secrets.REFRESH" in export(load_project(), "github")

@@ -111,3 +111,10 @@ def test_the_run_outranks_the_stage_which_outranks_the_target(local):
     local.configure(stages={"raw/a": {"params": {"e": 1}}})
     with pytest.raises(kit.ConfigError, match=r"raw/a does not declare.* e\."):
         kit.run(dry_run=True)
+
+
+def test_what_the_parameters_cell_computes_from_a_parameter_follows_it(local):
+    cell = "région = region = 'eu'; path = f'{region}.csv'  # a comment\nif région == 'us':\n    unit = 'mi'\nn = 1"
+    loader(local, "raw/a", rows="[{'path': path, 'unit': unit, 'n': n}]", parameters=cell)
+    kit.run(params={"region": "us", "région": "us", "n": 2})
+    assert local.rows("raw.a") == [("us.csv", "mi", 2)]

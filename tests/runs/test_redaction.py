@@ -7,7 +7,18 @@ import kit
 from kit.project.config import load_project
 from kit.project.secrets import scrub
 from kit.runs.redaction import note_surroundings
-from tests.runs.helpers import WAIT, failed_run, fails_until, loader, runs, saved_text, until, waiting_run
+from tests.runs.helpers import (
+    WAIT,
+    failed_run,
+    fails_until,
+    loader,
+    model,
+    runs,
+    saved_text,
+    statuses,
+    until,
+    waiting_run,
+)
 from tests.support import expect
 
 REVERSED = "[{'seen': ' '.join(value[::-1] for value in (first, second, api_token, typed))}]"
@@ -90,3 +101,21 @@ def test_harmless_settings_are_left_readable(local, monkeypatch):
 
     assert scrub(harmless) == harmless
     assert scrub("abc k3yk3yk3y hunter22 from-the-shell") == "*** *** *** ***"
+
+
+def test_a_parameter_that_looks_like_a_credential_is_saved_nowhere(local):
+    cell = "api_token_prod = url = ''"
+    loader(
+        local,
+        "raw/a",
+        "print(api_token_prod, url)",
+        "raise ValueError(url + api_token_prod)",
+        parameters=cell,
+    )
+    model(local, "raw/b", "select cast(:api_token_prod as integer) as n, :url as url")
+
+    code, said = local.cli("run", "-p", "api_token_prod=zz9-token", "-p", "url=postgresql://u:zz9/b@h/db")
+
+    [run] = runs()
+    assert (code, set(statuses(run).values())) == (1, {"failed"})
+    assert "zz9" not in said + saved_text(run) + str(local.rows("_kit.runs") + local.rows("_kit.stage_runs"))

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -121,7 +122,7 @@ def test_kernels_are_warm_unless_turned_off(local, warm):
 
 def test_a_kernel_that_cannot_start_says_why(local, monkeypatch):
     local.write("broken/psutil.py", "raise ImportError('half installed')")
-    monkeypatch.setenv("PYTHONPATH", str(local.root / "broken"))
+    monkeypatch.setenv("PYTHONPATH", str(local.root / "broken"), prepend=os.pathsep)
     loader(local, "raw/a")
     loader(local, "raw/b")
     assert ["half installed" in stage.error.message for stage in failed_run().stages.values()] == [True, True]
@@ -193,9 +194,8 @@ def test_resume_runs_only_what_did_not_finish_with_the_same_parameters(local):
 def test_reading_a_table_whose_writer_is_not_upstream_fails(local):
     local.load("raw.a", [{"id": 1}])
     loader(local, "raw/a")
-    loader(local, "staging/a", "stage.table('raw.a')")
-    local.configure(stages={"staging/a": {"needs": []}})
-    assert "raw/a" in failed_run("staging/a").stages["staging/a"].error.message
+    loader(local, "raw/b", "name = 'raw' + '.a'\nstage.table(name)")
+    assert "raw/a" in failed_run("raw/b").stages["raw/b"].error.message
 
 
 def test_kit_run_works_inside_a_kernel(local):
@@ -262,7 +262,7 @@ def test_counts_add_up_over_the_tries_of_a_stage(local):
 
 
 def test_a_notebook_that_cannot_be_saved_leaves_no_socket_open(local, monkeypatch):
-    from kit.runs import execution
+    from kit.runs.notebooks import papermill_adapter
 
     contexts = []
 
@@ -274,9 +274,9 @@ def test_a_notebook_that_cannot_be_saved_leaves_no_socket_open(local, monkeypatc
         clients.append(self)
         await enter(self)
 
-    clients, enter = [], execution._Client.enter
-    monkeypatch.setattr(execution._Client, "enter", noted)
-    monkeypatch.setattr(execution._Manager, "notebook_complete", full_disk)
+    clients, enter = [], papermill_adapter._Client.enter
+    monkeypatch.setattr(papermill_adapter._Client, "enter", noted)
+    monkeypatch.setattr(papermill_adapter._Manager, "notebook_complete", full_disk)
     local.notebook("raw/t", "pass")
     with pytest.raises(kit.KitError, match="No space"):
         kit.run()

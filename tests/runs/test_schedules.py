@@ -4,7 +4,8 @@ import pytest
 
 import kit
 from kit.project.config import Schedule, load_project
-from kit.runs.schedules import chosen_schedules, next_time, run_once, serve
+from kit.runs.schedules.cron import next_time
+from kit.runs.schedules.scheduler import chosen_schedules, run_once, serve
 from tests.runs.helpers import fails_until, loader, runs, statuses
 
 
@@ -40,6 +41,11 @@ def test_due_times_across_daylight_saving(cron, zone, after, expected):
         {"cron": "61 3 * * *"},
         {"cron": "0 3 30 2 *"},
         {"cron": "0 3 L * *"},
+        {"cron": "0 22-2 * * *"},
+        {"cron": "0 9-9 * * *"},
+        {"cron": "0 3 * * fri-mon"},
+        {"cron": "0 3 */2 * mon"},
+        {"cron": "0 3 1-31 * mon"},
         {"cron": "0 3 * * *", "timezone": "Mars/Olympus"},
     ],
 )
@@ -47,6 +53,18 @@ def test_a_wrong_schedule_is_refused(local, settings):
     local.configure(schedules={"nightly": settings})
     with pytest.raises(kit.ConfigError, match=r"\[schedules.nightly\] is not valid"):
         chosen_schedules(load_project())
+
+
+def test_lines_that_every_scheduler_reads_alike_are_accepted(local):
+    lines = [
+        "*/15 0-23 * * *",
+        "0 3 1,15 * MON",
+        "0 3 * jan-mar 6-7",
+        "5-50/5 22,23,0-2 */2 * *",
+        "0 0 * * 0-6",
+    ]
+    local.configure(schedules={f"s{n}": {"cron": line} for n, line in enumerate([*lines, "0 0 * */3 */2"])})
+    assert len(chosen_schedules(load_project())) == 6
 
 
 def test_a_misspelt_parameter_stops_the_scheduler_at_once(local):

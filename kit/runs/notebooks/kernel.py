@@ -4,7 +4,6 @@ It tells the runner of each kernel and each secret with a JSON line on its outpu
 closes, the runner has gone, and it ends every process that it started.
 """
 
-import atexit
 import gc
 import json
 import os
@@ -14,18 +13,21 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
+import msgspec
 import psutil
 
 from kit.project import secrets
 from kit.project.system import collector_paused, kill_tree
+from kit.runs.records import failure_of
 
+FAILURE_SUFFIX = ".failure"
 # Imports only: a connection or a thread pool would not survive a fork.
 WARM = (
-    "ipykernel.kernelapp",
-    "ipykernel.debugger",
     "duckdb",
     "ibis",
     "pyarrow.parquet",
@@ -56,7 +58,7 @@ def main(folder: str, mode: str, engine: str) -> None:
     if mode != "fork":
         threading.Thread(target=outlive_nobody, daemon=True).start()
         _serve(folder, tell)
-    _warm(*WARM, *ENGINES[engine])
+    _warm("kit.runs.notebooks.ipykernel_adapter", *WARM, *ENGINES[engine])
     with suppress(Exception):  # its import opened one, with threads; DuckDB opens another on demand
         sys.modules["duckdb"].default_connection().close()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -92,24 +94,29 @@ def _rehearse(shell: Any) -> None:
         shell.run_cell("pass", silent=True)
 
 
+def _leave_failure(file: Path, result: Any) -> None:
+    """Jupyter's messages carry only an error's name and text, so its parts go to the runner in a file."""
+    if result and (error := result.error_before_exec or result.error_in_exec) is not None:
+        file.write_text(json.dumps(msgspec.to_builtins(failure_of(error))))
+
+
 def _serve(folder: str, tell: Any) -> None:
     """Be a kernel until told to shut down. It never returns."""
     try:
-        from ipykernel.kernelapp import IPKernelApp
+        from kit.runs.notebooks import ipykernel_adapter
 
-        stem = os.path.join(folder, str(os.getpid()))
-        sockets = [] if sys.platform == "win32" else ["--transport=ipc", f"--ip={stem}"]
-        sys.argv = ["ipykernel_launcher"]
-        app = IPKernelApp.instance()
-        app.initialize(["-f", f"{stem}.json", "--HistoryManager.enabled=False", *sockets])
+        connection = Path(folder, f"{os.getpid()}.json")
+        shell = ipykernel_adapter.initialize(connection)
         # IPython's own `exit` would let the next cells run on.
-        app.shell.user_ns.update(exit=sys.exit, quit=sys.exit)
+        shell.user_ns.update(exit=sys.exit, quit=sys.exit)
+        shell.events.register(
+            "post_run_cell", partial(_leave_failure, connection.with_suffix(FAILURE_SUFFIX))
+        )
+        shell.extension_manager.load_extension("kit")  # it was imported before there was a shell
         if "ibis" in sys.modules:
-            _rehearse(app.shell)
-        tell(pid=os.getpid(), connection=app.abs_connection_file)
-        app.start()
-        atexit.unregister(app.close)
-        atexit._run_exitfuncs()
+            _rehearse(shell)
+        tell(pid=os.getpid(), connection=str(connection))
+        ipykernel_adapter.serve()
     except BaseException:
         tell(failed=traceback.format_exc())
     finally:

@@ -15,8 +15,10 @@ from jinja2 import Environment, PackageLoader
 from kit.project.config import Project, Schedule, Target
 from kit.project.errors import ConfigError
 from kit.runs import summary
-from kit.runs.plan import Node, read_graph, select
-from kit.runs.schedules import chosen_schedules, cron_line
+from kit.runs.graph import Node, read_graph, select
+from kit.runs.schedules.cron import cron_line
+from kit.runs.schedules.scheduler import chosen_schedules
+from kit.stages.scanning import project_modules
 
 _KIT = [sys.executable, "-m", "kit"]
 
@@ -74,7 +76,8 @@ def _workflow(project: Project, schedules: dict[str, Schedule]) -> str:
     jobs = {}
     for name, schedule in schedules.items():
         target, stages = project.target(schedule.target), _stages(project, schedule)
-        code = "\n".join(node.notebook.read_text(encoding="utf-8") for node in stages)
+        files = {file for node in stages for file in (node.file, *project_modules(project, node.file))}
+        code = "\n".join(file.read_text(encoding="utf-8") for file in files)
         _refuse_blank_machine(name, target, code)
         settings = repr((project.alerts, schedule, target, [node.settings for node in stages]))
         secrets = {*re.findall(r"""\bsecret\(\s*\\?["'](\w+)""", code), *re.findall(r"\$\{(\w+)\}", settings)}
@@ -153,7 +156,7 @@ def _stages(project: Project, schedule: Schedule) -> list[Node]:
 
 def _render(template: str, **values: object) -> str:
     templates = Environment(
-        loader=PackageLoader("kit.runs"),
+        loader=PackageLoader("kit.runs.schedules"),
         variable_start_string="<<",  # GitHub has its own use for braces
         variable_end_string=">>",
         trim_blocks=True,

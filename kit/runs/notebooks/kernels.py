@@ -3,7 +3,6 @@
 import json
 import os
 import queue
-import signal
 import subprocess
 import sys
 import tempfile
@@ -11,50 +10,37 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import msgspec
 import psutil
 
 from kit.project.config import Project, Target
-from kit.project.context import VARIABLE
 from kit.project.errors import KitError
 from kit.project.secrets import register
 from kit.project.system import kill_tree
+from kit.runs.execution import GRACE_SECONDS, StageProcess, launch
+from kit.runs.notebooks.kernel import FAILURE_SUFFIX
+from kit.runs.records import Failure
 
 START_SECONDS = 120
-GRACE_SECONDS = 3
 
 
-class Kernel:
+class Kernel(StageProcess):
     def __init__(self, pid: int, connection: str) -> None:
-        self.process, self.connection = psutil.Process(pid), connection
+        super().__init__(pid)
+        self.connection = connection
 
-    def alive(self) -> bool:
-        with suppress(psutil.Error):
-            return self.process.is_running() and self.process.status() != psutil.STATUS_ZOMBIE
-        return False
-
-    def interrupt(self) -> None:
-        """Give the running cell the chance to cancel its query and roll back."""
-        with suppress(psutil.Error):
-            self.process.send_signal(signal.SIGTERM if sys.platform == "win32" else signal.SIGINT)
-
-    def end(self, patience: float = 0) -> None:
-        deadline = time.monotonic() + patience
-        while self.alive() and time.monotonic() < deadline:
-            time.sleep(0.005)
-        kill_tree(self.process)
-        if sys.platform != "win32":
-            with suppress(OSError):  # what a cell started, and the kernel left behind
-                os.killpg(self.process.pid, signal.SIGKILL)
+    def failure(self) -> Failure | None:
+        """The error of the cell that failed, as the kernel left it."""
+        file = Path(self.connection).with_suffix(FAILURE_SUFFIX)
+        return msgspec.json.decode(file.read_bytes(), type=Failure) if file.exists() else None
 
 
 class Kernels:
     def __init__(self, project: Project, target: Target) -> None:
-        self._root, self._engine = project.root, target.engine
-        self._environment = {**os.environ, "KIT_TARGET": target.name}
-        for name in (VARIABLE, "JPY_PARENT_PID", "JPY_INTERRUPT_EVENT"):  # of a kernel that calls kit.run
-            self._environment.pop(name, None)
+        self._project, self._target = project, target
         # A socket's path must be short, which the project's may not be.
         short = None if len(tempfile.gettempdir()) < 60 or sys.platform == "win32" else "/tmp"
         self._folder = tempfile.TemporaryDirectory(prefix="kit-", dir=short, ignore_cleanup_errors=True)
@@ -124,15 +110,8 @@ class Kernels:
 
     def _launch(self, mode: str) -> subprocess.Popen[bytes]:
         errors = tempfile.TemporaryFile()  # noqa: SIM115 - the listener closes it
-        program = subprocess.Popen(
-            [sys.executable, "-P", "-m", "kit.runs.kernel", self._folder.name, mode, self._engine],
-            cwd=self._root,
-            env=self._environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            start_new_session=True,  # Ctrl-C goes to the runner alone
-        )
+        arguments = ["kit.runs.notebooks.kernel", self._folder.name, mode, self._target.engine]
+        program = launch(self._project, self._target, arguments, errors)
         self._programs.append(program)
         self._threads.append(
             thread := threading.Thread(target=self._listen, args=(program, errors), daemon=True)

@@ -1,4 +1,4 @@
-"""When a schedule is due, and the foreground scheduler."""
+"""The foreground scheduler."""
 
 import re
 import time
@@ -6,23 +6,19 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from croniter import CroniterError, croniter
+from croniter import CroniterError
 
 from kit.project.config import Project, Schedule, load_project
 from kit.project.errors import ConfigError, KitError
-from kit.runs import resuming, summary
-from kit.runs.runner import run, schedule_named
-
-_ALIASES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
-# Only what every cron understands, so that an export means the same.
-_VALUE = r"(\d+|[a-z]{3})"
-_PART = rf"((\*|{_VALUE}-{_VALUE})(/\d+)?|{_VALUE})"
-_FIELD = rf"{_PART}(,{_PART})*"
-_LONGEST_SHIFT = timedelta(hours=3)
+from kit.runs import alerts, resuming, summary
+from kit.runs.graph import read_graph, select
+from kit.runs.records import Run
+from kit.runs.runner import plan_tasks, run, schedule_named
+from kit.runs.schedules.cron import check_line, cron_line, next_time
 
 
 def chosen_schedules(project: Project, names: Iterable[str] = ()) -> dict[str, Schedule]:
-    """The named schedules, or all, each checked by planning its run."""
+    """The named schedules, or all, each with a valid name, line and zone."""
     if not project.schedules:
         raise ConfigError(
             "kit.toml has no schedule.", next_step='Add [schedules.nightly] with cron = "0 3 * * *".'
@@ -32,8 +28,7 @@ def chosen_schedules(project: Project, names: Iterable[str] = ()) -> dict[str, S
         try:
             if not re.fullmatch(r"\w[\w-]*", name, re.ASCII):
                 raise ValueError("its name may hold only letters, digits, _ and -")
-            if not re.fullmatch(rf"{_FIELD}( {_FIELD}){{4}}", cron_line(schedule), re.IGNORECASE):
-                raise ValueError("cron needs five fields: minute, hour, day, month and weekday")
+            check_line(cron_line(schedule))
             next_time(schedule, datetime.now(UTC))
         except (ValueError, KeyError, OSError, CroniterError) as error:
             raise ConfigError(
@@ -41,30 +36,6 @@ def chosen_schedules(project: Project, names: Iterable[str] = ()) -> dict[str, S
                 next_step='Write it like cron = "30 2 * * mon-fri" and timezone = "Europe/Oslo".',
             ) from None
     return chosen
-
-
-def cron_line(schedule: Schedule) -> str:
-    return _ALIASES.get(schedule.cron, " ".join(schedule.cron.split()))
-
-
-def next_time(schedule: Schedule, after: datetime) -> datetime:
-    """The first instant that is due after `after`, in UTC.
-
-    A set time runs once on the days when clocks change: a skipped 02:30 at 03:30, a repeated 01:30 the
-    first time. A line for every hour follows real time instead, so it has no gap and no double.
-    """
-    zone, line = ZoneInfo(schedule.timezone), cron_line(schedule)
-    every_hour = croniter.expand(line)[0][1] == ["*"]
-    walls = croniter(line, after.astimezone(zone).replace(tzinfo=None) - _LONGEST_SHIFT)
-    due: list[datetime] = []
-    while True:
-        wall = walls.get_next(datetime)
-        first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
-        if due and first > min(due) + _LONGEST_SHIFT:
-            return min(due)
-        skipped = second < first
-        instants = [first] if not every_hour else [] if skipped else [first, second]
-        due += [instant for instant in instants if instant > after]
 
 
 def run_once(project: Project, names: Iterable[str] = (), only_due: bool = False) -> None:
@@ -104,8 +75,15 @@ def serve(
 ) -> None:
     """Run the schedules, one run at a time, until a signal ends the process."""
     schedules = chosen_schedules(project, names)
-    for name in schedules:
-        run(schedule=name, dry_run=True, quiet=True, root=project.root)
+    alerts.check_settings(project)
+    graph = read_graph(project)
+    for name, schedule in schedules.items():  # a wrong stage or parameter should not wait for the night
+        record = Run(
+            id="", project="", target=project.target(schedule.target).name, as_of=now(), schedule=name
+        )
+        plan_tasks(
+            project, record, [graph[s] for s in select(project, graph, schedule.stages)], {}, whole=True
+        )
     due = {name: next_time(schedule, now()) for name, schedule in schedules.items()}
     for name in schedules:
         resume_failed(project, name)

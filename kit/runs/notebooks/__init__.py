@@ -1,0 +1,1 @@
+"""Running a notebook: papermill, on a kernel of its own."""

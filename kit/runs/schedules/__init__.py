@@ -1,0 +1,1 @@
+"""Schedules: when they are due, the scheduler, and exports to other schedulers."""
