@@ -14,6 +14,7 @@ import msgspec
 from kit.gates.gx import adapter
 from kit.gates.stored import valid_suites
 from kit.gates.values import plain
+from kit.gates.verdict import result_status
 from kit.project.config import Project
 from kit.project.context import Outcome
 from kit.project.secrets import MASK, map_inside, scrub
@@ -53,10 +54,7 @@ def build_data_docs(project: Project, checked: Mapping[str, dict[str, Any]]) -> 
                 results = [_renderable(each) for each in scrub(result["results"])]
                 link = adapter.add_result(context, run, table, result | {"results": results})
                 when = datetime.fromisoformat(result["meta"]["validation_time"]).astimezone()
-                status = (
-                    "failed" if result["meta"]["blocks"] else "passed" if result["success"] else "warning"
-                )
-                pages.append((link, f"{when:%Y-%m-%d %H:%M}, {run}", status))
+                pages.append((link, f"{when:%Y-%m-%d %H:%M}, {run}", result_status(result)))
         adapter.build_site(context, site)
     for page in site.rglob("*.html"):
         page.write_bytes(page.read_bytes().replace(_AMPERSAND.encode(), b"&#"))

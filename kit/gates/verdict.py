@@ -132,3 +132,8 @@ class Verdict:
             },
             "id": None,
         }
+
+
+def result_status(result: dict[str, Any]) -> str:
+    """One word for a `Verdict.result`."""
+    return "failed" if result["meta"]["blocks"] else "passed" if result["success"] else "warning"

@@ -1,5 +1,6 @@
 """Built-in checks, severities, parameters and what a failure shows."""
 
+import re
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
@@ -285,3 +286,13 @@ def test_long_sets_work(local):
     )
 
     assert outcomes(report) == [(False, 1), (False, 2)]
+
+
+def test_the_display_puts_failures_first_and_says_when_nothing_is_drafted(local):
+    assert repr(kit.stage("raw/t").check()) == "Nothing was checked: no table is drafted."
+
+    report = checked(local, ROWS, NOT_NULL, expect("expect_column_values_to_be_between", **SMALL))
+
+    assert repr(report).index("FAILED") < repr(report).index(" ok ")
+    marked = re.findall(r"<span[^>]*>(.*?)</span>", report._repr_html_())
+    assert "FAILED" in marked and "ok" not in marked

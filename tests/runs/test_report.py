@@ -1,15 +1,16 @@
 """`kit report`, from real runs, read in a real browser."""
 
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 import kit
 from kit.project.config import load_project
+from kit.project.context import TableReceipt
+from kit.runs.records import Run, StageRun
 from kit.runs.report import write_report
 from tests.support import expect
 
@@ -86,8 +87,13 @@ def test_a_failed_night_is_told_on_one_offline_page(local, browser):
     assert page.locator("#lineage path").count() >= 3
     assert {"raw.orders", "staging.buyers", "analytics.sales"} <= set(texts("#lineage title"))
     assert (len(texts("#entities path.many")), "address" in texts("#entities .idle text")) == (1, True)
-    links = page.locator("a:text('notebook')").evaluate_all("links => links.map(link => link.href)")
-    assert [Path(url2pathname(urlsplit(link).path)).is_file() for link in links] == [True, True]
+    assert page.locator("#stages iframe").count() == 2
+    failed = page.frame_locator("#stages details[open] iframe")
+    assert "in cell 5" in page.inner_text("#failure")
+    assert failed.locator("section:visible").first.inner_text().startswith("Cell 5: failed\nstage.publish()")
+    assert "It did not start" in texts("#stages .empty")[0]
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
 
     def brightness(scheme):
         page.emulate_media(color_scheme=scheme)
@@ -111,3 +117,49 @@ def test_without_a_run_there_is_no_report(local):
     done = local.kit("report")
 
     assert (done.returncode, "no run to report on" in done.stderr) == (2, True)
+
+
+def test_a_notebook_is_shown_with_one_numbering_and_without_secrets_or_live_markup(local, browser, server):
+    local.write(".env", "API_TOKEN=hunter2hunter2\n")
+    markup = HOSTILE + f"<script>document.body.innerText = 'ran'</script><img src='{server.url}/a.png'>"
+    local.notebook(
+        "raw/a",
+        f"import kit, IPython.display as d; print(kit.secret('API_TOKEN').reveal()); d.HTML({markup!r})",
+        "1 / n",
+        parameters="n = 1",
+    )
+    with pytest.raises(kit.KitError, match="in cell 3"):
+        kit.run(params={"n": 0}, quiet=True)
+
+    file = write_report(load_project(), None, None, None)
+
+    assert file.relative_to(local.root).parts == ("kit-report", "index.html")
+    assert (file.parent / ".gitignore").read_text() == "*\n" and "hunter2" not in file.read_text("utf-8")
+    page = browser.new_page()
+    page.goto(file.as_uri())
+    notebook = page.frame_locator("iframe")
+    labels = notebook.locator("section > small").all_text_contents()
+    assert labels == ["Cell 1", "Added by the run", "Cell 2", "Cell 3: failed"]
+    assert "Cell 3, line 1" in notebook.locator(".output_error").inner_text()
+    assert not server.requests and page.title() == "test on dev: failed"
+    assert all(page.locator(f"#{name} .empty").count() for name in ("gates", "tables", "lineage", "entities"))
+
+
+def test_a_hundred_stages_and_each_tables_refresh_stay_readable(local, browser):
+    raw, staging = ([f"{layer}/table_{n}" for n in range(50)] for layer in ("raw", "staging"))
+    run = Run(id="1", project="test", target="dev", as_of=datetime.now(UTC), status="succeeded")
+    run.graph = {name: [] for name in raw} | dict.fromkeys(staging, raw)
+    run.stages = {name: StageRun(name=name, status="succeeded") for name in run.graph}
+    receipt = TableReceipt(refresh="rebuilt", reason="its query changed")
+    run.stages[staging[0]].outcome.tables["staging.t"] = receipt
+    run.folder = str(local.root / ".kit/runs/1")
+    Path(run.folder).mkdir(parents=True)
+    run.save()
+
+    page = browser.new_page()
+    page.goto(write_report(load_project(), None, None, None).as_uri())
+
+    drawn = page.locator("#stages .diagram")
+    assert drawn.locator("path").count() == 100 and drawn.bounding_box()["height"] < 1700
+    assert drawn.locator("text").first.bounding_box()["height"] >= 12
+    assert page.inner_text("td.refresh").split() == ["rebuilt", "its", "query", "changed"]

@@ -1,9 +1,7 @@
-"""`kit report`: one HTML page about a target's runs, drawn from their records alone."""
+"""`kit report`: one self-contained HTML page about a target's runs, drawn from their records alone."""
 
-import os
 from datetime import UTC, datetime
 from pathlib import Path
-from urllib.parse import quote
 
 import jinja2
 
@@ -11,15 +9,16 @@ from kit.project.config import Project
 from kit.project.errors import ConfigError
 from kit.runs import records, summary
 from kit.runs.report import diagrams, facts
+from kit.runs.report.notebooks import notebook_html
 
 RECENT_RUNS = 20
+FOLDER = "kit-report"
 
 
 def write_report(project: Project, run_id: str | None, target: str | None, output: Path | None) -> Path:
     """Report on one run, by default the newest, and on its target's runs before it."""
     runs = _runs(project, run_id, target)
     run, recent = runs[0], runs[:RECENT_RUNS][::-1]
-    output = (output or project.private() / "report.html").resolve()
     now = datetime.now(UTC)
     tables = facts.tables(runs, project.layers)
     pages = jinja2.Environment(
@@ -35,7 +34,6 @@ def write_report(project: Project, run_id: str | None, target: str | None, outpu
         "moment": lambda when: f"{when.astimezone():%Y-%m-%d %H:%M %Z}",
         "ago": lambda when: facts.span((now - when).total_seconds()) + " ago",
         "span": facts.span,
-        "link": lambda name: _link(Path(run.folder, name), output.parent),
     }
     page = pages.get_template("page.html").render(
         run=run,
@@ -43,6 +41,7 @@ def write_report(project: Project, run_id: str | None, target: str | None, outpu
         recent=recent,
         summary=summary,
         timeline=facts.timeline(run, now),
+        notebooks={name: notebook_html(Path(run.folder), stage) for name, stage in run.stages.items()},
         tables=tables,
         gates=facts.gates(run),
         schema_changes=facts.schema_changes(runs[:RECENT_RUNS]),
@@ -51,13 +50,23 @@ def write_report(project: Project, run_id: str | None, target: str | None, outpu
         entities=diagrams.entities(tables),
     )
     try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(page, encoding="utf-8")
+        files = [output.resolve()] if output else _default_files(project)
+        for file in files:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(page, encoding="utf-8", errors="replace")
     except OSError as error:
         raise ConfigError(
             f"The report cannot be written: {error}", next_step="Give another --output."
         ) from None
-    return output
+    return files[0]
+
+
+def _default_files(project: Project) -> list[Path]:
+    """JupyterLab hides .kit/, so the page also goes in a folder that is as private, and as ignored by git."""
+    folder = project.root / FOLDER
+    folder.mkdir(mode=0o700, exist_ok=True)
+    (folder / ".gitignore").write_text("*\n")
+    return [folder / "index.html", project.private() / "report.html"]
 
 
 def _runs(project: Project, run_id: str | None, target: str | None) -> list[records.Run]:
@@ -71,9 +80,3 @@ def _runs(project: Project, run_id: str | None, target: str | None) -> list[reco
         )
     chosen = records.find_run(project, run_id) if run_id else runs[0]
     return [chosen, *(run for run in runs if run.target == chosen.target and run.id < chosen.id)]
-
-
-def _link(file: Path, folder: Path) -> str:
-    if file.drive != folder.drive:
-        return file.as_uri()
-    return quote(Path(os.path.relpath(file, folder)).as_posix())

@@ -12,6 +12,8 @@ from kit.values.types import JSON
 
 LETTER, LINE, PADDING, GAP_X, GAP_Y = 7.3, 17, 10, 56, 14  # pixels, in a 12-pixel monospace font
 LONGEST_LINE = 34
+MANY_BOXES = 30  # with more, a box shows only its name
+MANY_EDGES = 12  # more between the same two sets of boxes go through a junction
 
 
 @dataclass(eq=False)
@@ -19,13 +21,15 @@ class Box:
     lines: list[str]  # the first is its title
     style: str
     after: dict[str, str] = field(default_factory=dict)  # the boxes that lead to it, and each line's style
+    edges: list[tuple["Box", str]] = field(default_factory=list)  # `after`, once laid out
+    compact: bool = False
     x: float = 0
     y: float = 0
     width: float = 0
 
     @property
     def height(self) -> float:
-        return len(self.lines) * LINE + PADDING
+        return len(self.shown) * LINE + PADDING
 
     @property
     def middle(self) -> float:
@@ -35,30 +39,33 @@ class Box:
     def shown(self) -> list[str]:
         half = LONGEST_LINE // 2  # names tend to differ at their ends
         return [
-            line if len(line) <= LONGEST_LINE else f"{line[: half - 1]}…{line[-half:]}" for line in self.lines
+            line if len(line) <= LONGEST_LINE else f"{line[: half - 1]}…{line[-half:]}"
+            for line in self.lines[: 1 if self.compact else None]
         ]
 
 
 @dataclass
 class Diagram:
-    boxes: list[Box]
-    edges: list[tuple[Box, Box, str]]
+    boxes: list[Box]  # from right to left, so that a box's edges pass behind the boxes before it
     width: float
     height: float
+    gap: float  # between columns
 
 
 def stage_graph(run: Run) -> Diagram:
-    boxes = {}
-    for name, needs in run.graph.items():
+    boxes, ancestors = {}, dict[str, set[str]]()
+    for name in TopologicalSorter(run.graph).static_order():
+        needs = run.graph[name]
         stage = run.stages.get(name)
         detail = (
             stage.status + (f", {span(stage.seconds)}" if stage.seconds else "") if stage else "not selected"
         )
         # What a stage needs through another one would only clutter the picture.
-        implied = {far for near in needs for far in run.graph[near]}
+        implied = {far for near in needs for far in ancestors[near]}
+        ancestors[name] = implied | set(needs)
         after = {near: "flow" for near in needs if near not in implied}
         boxes[name] = Box([name, detail], stage.status if stage else "idle", after)
-    return _lay_out(boxes)
+    return _lay_out(_simplified({name: boxes[name] for name in run.graph}))
 
 
 def lineage(tables: list[Table]) -> Diagram:
@@ -73,7 +80,21 @@ def lineage(tables: list[Table]) -> Diagram:
         boxes[table.name] = Box(
             [table.name, detail], receipt.kind, dict.fromkeys(sources + receipt.reads, "flow")
         )
-    return _lay_out(boxes)
+    return _lay_out(_simplified(boxes))
+
+
+def _simplified(boxes: dict[str, Box]) -> dict[str, Box]:
+    """Keeps a large graph readable. A layer that waits for all of another would need a line for each pair."""
+    followers: dict[tuple[str, ...], list[Box]] = defaultdict(list)
+    for box in boxes.values():
+        box.compact = len(boxes) > MANY_BOXES
+        followers[tuple(sorted(box.after))].append(box)
+    for number, (before, group) in enumerate(followers.items()):
+        if min(len(before), len(group)) > 1 and len(before) * len(group) > MANY_EDGES:
+            boxes[f"junction {number}"] = Box([f"all {len(before)}"], "idle", dict.fromkeys(before, "flow"))
+            for box in group:
+                box.after = {f"junction {number}": "flow"}
+    return boxes
 
 
 def entities(tables: list[Table]) -> dict[str, Diagram]:
@@ -113,21 +134,24 @@ def _first(names: list[str], count: int) -> list[str]:
 def _lay_out(boxes: dict[str, Box]) -> Diagram:
     """A column for each step of depth, with each box as level as it can be with its neighbours."""
     depths = _depths({name: set(box.after) for name, box in boxes.items()})
-    edges = [(boxes[name], box, style) for box in boxes.values() for name, style in box.after.items()]
-    edges = [edge for edge in edges if edge[0] is not edge[1]]
+    for name, box in boxes.items():
+        box.edges = [(boxes[before], style) for before, style in box.after.items() if before != name]
+    edges = [(start, end) for end in boxes.values() for start, _ in end.edges]
     by_depth = groupby(sorted(boxes, key=depths.__getitem__), depths.__getitem__)
     columns = [[boxes[name] for name in names] for _, names in by_depth]
-    x = 1.0
+    x, gap = 1.0, GAP_X * (2 if len(boxes) > MANY_BOXES else 1)
     for column in columns:
         width = max(len(line) for box in column for line in box.shown) * LETTER + 2 * PADDING
         for box in column:
             box.x, box.width = x, width
-        _stack(column, [(end, start) for start, end, _ in edges if start.x])
-        x += width + GAP_X
+        _stack(column, [(end, start) for start, end in edges if start.x])
+        x += width + gap
     for first in columns[:1]:
-        _stack(first, [(start, end) for start, end, _ in edges])
+        _stack(first, edges)
     height = max((box.y + box.height for box in boxes.values()), default=0)
-    return Diagram(list(boxes.values()), edges, max(x - GAP_X + 1, 0), height + 1)
+    return Diagram(
+        [box for column in reversed(columns) for box in column], max(x - gap + 2, 0), height + 2, gap
+    )
 
 
 def _stack(column: list[Box], neighbours: list[tuple[Box, Box]]) -> None:
@@ -137,7 +161,12 @@ def _stack(column: list[Box], neighbours: list[tuple[Box, Box]]) -> None:
     bottom = 1.0
     for box in sorted(column, key=lambda box: round(fmean(levels[box] or [box.middle if box.y else 0]))):
         box.y = max(fmean(levels[box] or [0]) - box.height / 2, bottom)
-        bottom = box.y + box.height + GAP_Y
+        bottom = box.y + box.height + (GAP_Y / 3 if box.compact else GAP_Y)
+    # Stacking only pushes boxes down, so the column moves back up as far as they were pushed on average.
+    pushed = [box.middle - fmean(levels[box]) for box in column if levels[box]]
+    lift = min(fmean(pushed or [0]), min(box.y for box in column) - 1)
+    for box in column:
+        box.y -= lift
 
 
 def _depths(after: dict[str, set[str]]) -> dict[str, int]:

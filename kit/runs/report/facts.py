@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from kit.gates.verdict import result_status
 from kit.project.context import TableReceipt
 from kit.runs.records import Run
 
@@ -60,15 +61,11 @@ def timeline(run: Run, now: datetime) -> dict[str, list[tuple[float, float, str]
 
 def gates(run: Run) -> list[tuple[str, str, dict[str, Any]]]:
     """Each gated table's verdict and result, the worst first."""
-    verdicts = [
-        (
-            table,
-            "failed" if result["meta"]["blocks"] else "passed" if result["success"] else "warning",
-            result,
-        )
-        for stage in run.stages.values()
-        for table, result in stage.outcome.gates.items()
+    results = [item for stage in run.stages.values() for item in stage.outcome.gates.items()]
+    results += [
+        (f"{table}, after the last stage", result) for table, result in getattr(run, "deferred", {}).items()
     ]
+    verdicts = [(table, result_status(result), result) for table, result in results]
     return sorted(verdicts, key=lambda verdict: ["failed", "warning", "passed"].index(verdict[1]))
 
 
