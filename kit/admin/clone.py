@@ -12,15 +12,15 @@ from kit.engines.catalog import (
     HEAD,
     VERSIONS,
     Catalog,
-    Entry,
     companions,
     save_entries,
     side_table,
 )
+from kit.engines.entries import CatalogEntry, TableEntry, ViewEntry, update
+from kit.project.context import command
 from kit.project.errors import ConfigError, ConflictError, KitError
 from kit.sources.frames import transfer
 from kit.stages.connection import Connection
-from kit.store.pending import update
 from kit.values.names import table_name
 
 
@@ -60,8 +60,9 @@ class Clone(Shown):
         with warehouse.hold(write=True):
             self._clear(staged)
             self._fill(catalog, staged, versions)
-            for view in (history[-1] for history in versions.values() if history[-1].definition):
-                self._define(view)
+            for *_, entry in versions.values():
+                if isinstance(entry, ViewEntry):
+                    self._define(entry)
         if commit < catalog.head:
             copy = self.to.catalog()
             then = copy.entries_at(commit)
@@ -73,7 +74,7 @@ class Clone(Shown):
             restore(copy, moved, f"clone at {self.at}").apply()
         shutil.rmtree(self.to.project.private("spool", self.to.target.name), ignore_errors=True)
 
-    def _choose(self, catalog: Catalog, commit: int) -> dict[str, list[Entry]]:
+    def _choose(self, catalog: Catalog, commit: int) -> dict[str, list[CatalogEntry]]:
         """The versions to copy. A table that is cut short loses whatever would claim the missing rows."""
         asked = [catalog.entry(table_name(name, self.source.project.layers)).name for name in self.tables]
         wanted = {base for name in asked or catalog.tables() for base in catalog.bases(name)}
@@ -86,13 +87,14 @@ class Clone(Shown):
             )
         for name in wanted if commit < catalog.head else ():
             past.refuse_forgotten(catalog, name, commit)
-        cut = {name for name in wanted if self.limit is not None and catalog.entries[name].rows > self.limit}
-        wanted |= {side for name in wanted - cut for side in companions(name)}
+        stored = filter(None, map(catalog.stored, wanted))
+        cut = {entry.name: entry for entry in stored if self.limit is not None and entry.rows > self.limit}
+        wanted |= {side for name in wanted - cut.keys() for side in companions(name)}
         wanted |= {name for name, entry in catalog.entries.items() if entry.kind == "stage"}
         versions = {name: history for name, history in catalog.versions().items() if name in wanted}
-        for name in cut:
-            entry = catalog.entries[name]
-            forgotten = update(entry, state=None, reads={}, memo=None, snapshots=(), rows=self.limit)
+        for name, entry in cut.items():
+            forgotten = update(entry, state=None, reads={}, memo=None, rows=self.limit)
+            forgotten = update(forgotten, snapshots=()) if entry.kind == "history" else forgotten
             versions[name] = [update(forgotten, horizon=catalog.head, reshaped=catalog.head + 1)]
             self.notes.append(
                 f"{name} has {self.limit:,} of {entry.rows:,} rows and no cursor: its next run reads everything."
@@ -100,14 +102,16 @@ class Clone(Shown):
         # Views come after the views that they read.
         return dict(sorted(versions.items(), key=lambda item: len(catalog.bases(item[0]))))
 
-    def _stage(self, catalog: Catalog, versions: dict[str, list[Entry]]) -> dict[str, str | None]:
+    def _stage(self, catalog: Catalog, versions: dict[str, list[CatalogEntry]]) -> dict[str, str | None]:
         """Each table to make, and the work relation with its rows; None for a zero-copy clone."""
         sql, limits = catalog.warehouse.dialect, dict[str, str]()
         for name, (*_, entry) in versions.items():
-            if entry.rows < catalog.entries[name].rows:
+            if not (isinstance(entry, TableEntry) and (stored := catalog.stored(name))):
+                continue
+            if entry.rows < stored.rows:
                 order = f" ORDER BY {sql.names(entry.key)}" if entry.key else ""
                 limits[name] = f"{order} LIMIT {entry.rows}"
-            elif entry.kind in ("table", "history"):
+            else:
                 acknowledged = [] if self.at else [side_table("sent", name)]
                 limits |= dict.fromkeys([name, side_table("undo", name), *acknowledged], "")
         limits = {name: limit for name, limit in (limits | {COMMITS: ""}).items() if name in catalog.shapes}
@@ -143,7 +147,7 @@ class Clone(Shown):
             warehouse.drop(name)
 
     def _fill(
-        self, catalog: Catalog, staged: dict[str, str | None], versions: dict[str, list[Entry]]
+        self, catalog: Catalog, staged: dict[str, str | None], versions: dict[str, list[CatalogEntry]]
     ) -> None:
         """The entries land last and at once, so a copy that is cut short shows no table as published."""
         warehouse, sql = self.to.warehouse, self.to.warehouse.dialect
@@ -157,7 +161,7 @@ class Clone(Shown):
             self._refuse_moved(catalog)
         same_engine = self.source.target.engine == self.to.target.engine
         entries = [
-            entry for history in versions.values() for entry in history if same_engine or not entry.definition
+            entry for history in versions.values() for entry in history if same_engine or entry.kind != "view"
         ]
         with warehouse.transaction():
             warehouse.rows(f"UPDATE {sql.table(HEAD)} SET commit_id = {catalog.head}")
@@ -166,9 +170,8 @@ class Clone(Shown):
                     warehouse.rows(f"INSERT INTO {sql.table(name)} SELECT * FROM {rows} AS copied")
             save_entries(warehouse, entries)
 
-    def _define(self, view: Entry) -> None:
+    def _define(self, view: ViewEntry) -> None:
         warehouse, written_in = self.to.warehouse, self.source.target.engine
-        assert view.definition is not None
         try:
             if written_in == self.to.target.engine:
                 return warehouse.define_view(view.name, view.definition)
@@ -178,15 +181,17 @@ class Clone(Shown):
             warehouse.define_view(view.name, select)
             save_entries(warehouse, [update(view, definition=select, commit=view.created)])
         except KitError as error:
-            reason = error.cause.partition("\n")[0]
-            self.notes.append(
-                f"The view {view.name} was left out ({reason}); `kit run {view.owner}` makes it."
+            reason, run = (
+                error.cause.partition("\n")[0],
+                command("run", view.owner, target=self.to.target.name),
             )
+            self.notes.append(f"The view {view.name} was left out ({reason}); {run} makes it.")
 
     def blocks(self) -> Iterator[Block]:
         yield f"Cloned {self.source.target.name} into {self.to.target.name}{f' as of {self.at}' if self.at else ''}:"
         tables = self.to.catalog().tables().values()
         yield Grid(
-            ["table", "rows"], [[entry.name, "view" if entry.definition else entry.rows] for entry in tables]
+            ["table", "rows"],
+            [[entry.name, "view" if entry.kind == "view" else entry.rows] for entry in tables],
         )
         yield from self.notes

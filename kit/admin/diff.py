@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kit.display.blocks import Block, Grid, Shown
-from kit.engines import open_warehouse
 from kit.engines.base import Shape, Warehouse, physical
 from kit.engines.catalog import Catalog, own_columns
-from kit.project.config import Target
+from kit.engines.entries import HistoryEntry
 from kit.project.errors import WarehouseError
 from kit.sources.frames import transfer
 from kit.stages.connection import Connection
 from kit.store.delta import unkeyed_delta
 from kit.store.keys import equal
+from kit.store.work import scratch_warehouse
 from kit.values import types
 from kit.values.names import table_name
 
@@ -72,9 +72,7 @@ def diff(a: Connection, b: Connection, name: str | None = None) -> Diff:
         if (table := table_name(name, a.project.layers)) not in tables:
             raise catalogs[0].no_such(table, *tables)
         tables = [table]
-    scratch = Target(engine="duckdb", path=str(a.warehouse.folder / "never-written.duckdb"))
-    scratch.__dict__["name"] = "diff"
-    local = open_warehouse(a.project, scratch)
+    local = scratch_warehouse(a.project, a.warehouse.folder)
     return Diff(a.target.name, b.target.name, [_compare(table, catalogs, local) for table in tables])
 
 
@@ -83,7 +81,7 @@ def _compare(table: str, catalogs: tuple[Catalog, Catalog], local: Warehouse) ->
     for name, other in zip(names, reversed(catalogs), strict=True):
         if table not in other.entries:
             return TableDiff(table, [f"only in {name}"])
-    entries = [catalog.entries[table] for catalog in catalogs]
+    entries = [catalog.entry(table) for catalog in catalogs]
     a, b = (physical(own_columns(entry.shape)) for entry in entries)
     found = TableDiff(table)
     for column in (column for column in a | b if a.get(column) != b.get(column)):
@@ -101,7 +99,7 @@ def _compare(table: str, catalogs: tuple[Catalog, Catalog], local: Warehouse) ->
         for name in (*key, *common)
     }
     shape = shape or {VERSION: types.TEXT}
-    digits = 3 if max(entry.rows for entry in entries) < 2_000_000 else 4
+    digits = 3 if max(0 if entry.kind == "view" else entry.rows for entry in entries) < 2_000_000 else 4
     sides = [(catalog.warehouse, _hashed(catalog, table, shape, key, digits)) for catalog in catalogs]
     try:
         sums = [_summary(warehouse, rows) for warehouse, rows in sides]
@@ -133,9 +131,9 @@ def _is_clocked(catalog: Catalog, table: str, seen: set[str]) -> bool:
     if entry is None or table in seen:
         return False
     seen.add(table)
-    return entry.clocked or (
-        entry.kind != "history" and any(_is_clocked(catalog, read, seen) for read in entry.reads)
-    )
+    if isinstance(entry, HistoryEntry):
+        return entry.clocked
+    return any(_is_clocked(catalog, read, seen) for read in entry.reads)
 
 
 def _hashed(catalog: Catalog, table: str, shape: Shape, key: list[str], digits: int) -> str:
@@ -159,7 +157,7 @@ def _hashed(catalog: Catalog, table: str, shape: Shape, key: list[str], digits: 
         parts = (f"COALESCE(CAST(LENGTH({c}) AS VARCHAR) || ':' || {c}, '-')" for c in map(sql.name, columns))
         return f"SHA1(CONCAT({', '.join(parts)}))"
 
-    rows = sql.table(table) if entry.definition else f"({catalog.select(table)})"
+    rows = sql.table(table) if entry.kind == "view" else f"({catalog.select(table)})"
     texts = f"SELECT {', '.join(f'{text(name)} AS {sql.name(name)}' for name in shape)} FROM {rows} AS t"
     # JSON text can differ where the values do not, so it must not choose the bucket.
     stable = key or [name for name, type_ in shape.items() if type_ != types.JSON]

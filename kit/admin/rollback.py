@@ -5,14 +5,17 @@ from dataclasses import dataclass
 
 from kit.display.blocks import Block, Grid, Shown
 from kit.engines import past
-from kit.engines.catalog import Catalog, Entry
+from kit.engines.catalog import Catalog
+from kit.engines.entries import CatalogEntry, TableEntry, update
 from kit.engines.slices import Whole
+from kit.project.context import command
 from kit.project.errors import ConfigError, ConflictError
+from kit.store.change import Write
 from kit.store.commit import Commit
 from kit.store.draft import Draft
-from kit.store.pending import plain_write, update
+from kit.store.prepare import prepare
 
-Earlier = tuple[Entry | None, int]  # a version, if there was one, and a commit at which it held
+Earlier = tuple[CatalogEntry | None, int]  # a version, if there was one, and a commit at which it held
 
 
 @dataclass(repr=False)
@@ -22,26 +25,15 @@ class Rollback(Shown):
 
     def blocks(self) -> Iterator[Block]:
         yield f"Rolling back {', '.join(self.undoes)} on {self.commit.warehouse.target.name}:"
-        yield Grid(
-            ["table", "brought back", "changed back", "removed", "rows after", "cursor", "columns"],
-            [
-                [
-                    write.entry.name,
-                    change.inserted,
-                    change.updated,
-                    change.deleted,
-                    change.rows,
-                    moved,
-                    columns,
-                ]
-                for write in self.commit.writes
-                for change in [write.change]
-                for moved in [
-                    "moves back" if change.stored and change.stored.state != write.entry.state else ""
-                ]
-                for columns in ["; ".join(change.layout.changes)]
-            ],
-        )
+        header = ["table", "brought back", "changed back", "removed", "rows after", "cursor", "columns"]
+        yield Grid(header, [_summary(write) for write in self.commit.writes])
+
+
+def _summary(write: Write) -> list[object]:
+    change = write.change
+    cursor = "moves back" if change.stored and change.stored.state != write.entry.state else ""
+    counts = change.inserted, change.updated, change.deleted, change.rows
+    return [write.entry.name, *counts, cursor, "; ".join(change.layout.changes)]
 
 
 def plan_rollback(catalog: Catalog, run: str, cascade: bool) -> Rollback:
@@ -65,7 +57,7 @@ def plan_rollback(catalog: Catalog, run: str, cascade: bool) -> Rollback:
         raise ConflictError(
             f"Later runs built on {run}: {', '.join(label for _, label in named)}.",
             "The warehouse is unchanged.",
-            f"Undo those too with `kit rollback {run} --cascade`.",
+            f"Undo those too with {command('rollback', run, '--cascade', target=target)}.",
         )
     wanted = {name: found for name, history in versions.items() if (found := _before(history, undone))}
     if not wanted:
@@ -80,23 +72,15 @@ def restore(catalog: Catalog, wanted: Mapping[str, Earlier], label: str) -> Comm
     warehouse, commit = catalog.warehouse, Commit(catalog.warehouse, label)
     for name, (then, at) in wanted.items():
         now = catalog.entries[name]
-        blank = Entry(
-            name=name,
-            owner=now.owner,
-            kind=now.kind,
-            columns=now.columns,
-            key=now.key,
-            definition=now.definition,
-        )
         entry = update(
-            then or blank,
+            then or _blank(now),
             owner=now.owner,
             commit=now.commit,
             memo=None,
             restores=then.origin if then else 0,
         )
-        if now.kind in ("view", "stage"):
-            commit.entries.append(entry if then or now.kind == "stage" else update(entry, reads=now.reads))
+        if not isinstance(entry, TableEntry):
+            commit.entries.append(entry)
             continue
         if at >= now.created:
             past.refuse_forgotten(catalog, name, at)
@@ -105,13 +89,20 @@ def restore(catalog: Catalog, wanted: Mapping[str, Earlier], label: str) -> Comm
         draft = Draft(
             table=name, rows=rows, columns=entry.columns, key=entry.key, slice=Whole(), exact_columns=True
         )
-        commit.writes.append(plain_write(catalog, draft, entry))
+        commit.writes += prepare(catalog, draft, entry).writes
     return commit
 
 
-def _before(history: list[Entry], undone: set[int]) -> Earlier | None:
+def _blank(entry: CatalogEntry) -> CatalogEntry:
+    """What stands for a time before the first version: an empty table, the same view, or no reads."""
+    if isinstance(entry, TableEntry):
+        return type(entry)(name=entry.name, owner=entry.owner, columns=entry.columns, key=entry.key)
+    return entry if entry.kind == "view" else update(entry, reads={}, code=None)
+
+
+def _before(history: list[CatalogEntry], undone: set[int]) -> Earlier | None:
     """The version that stands once `undone` are taken off the top; None where that is the newest."""
-    entry: Entry | None = history[-1]
+    entry: CatalogEntry | None = history[-1]
     found = None
     while entry and (hit := undone & {entry.commit, entry.origin}):
         at = max(hit) - 1
@@ -120,7 +111,7 @@ def _before(history: list[Entry], undone: set[int]) -> Earlier | None:
     return found
 
 
-def _built_on(catalog: Catalog, versions: dict[str, list[Entry]], undone: set[int]) -> int | None:
+def _built_on(catalog: Catalog, versions: dict[str, list[CatalogEntry]], undone: set[int]) -> int | None:
     """A commit that would still stand, and that wrote over the undone ones or read what they changed."""
     first_written, first_changed = {}, {}
     for name, history in versions.items():

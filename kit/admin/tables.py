@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from kit import gates
 from kit.display.blocks import Block, Grid, Shown
 from kit.engines.catalog import VERSIONS, Catalog, companions, own_columns, side_table, take_lock
+from kit.engines.entries import update
 from kit.project.errors import ConfigError
 from kit.stages.connection import Connection
 from kit.store import quarantine
 from kit.store.commit import UNCHANGED, Commit
-from kit.store.pending import GateInputs, Pending, update
+from kit.store.pending import GateInputs
+from kit.store.prepare import prepare
 from kit.store.receipt import Receipt
 from kit.values.names import REASON, stage_layer, table_name
 
@@ -22,7 +24,9 @@ def describe_drop(connection: Connection, name: str) -> str:
     catalog, table = connection.catalog(), table_name(name, connection.project.layers)
     entry = catalog.entry(table)
     views = [view for view in catalog.tables() if view != table and table in catalog.bases(view)]
-    what = "the view" if entry.definition else f"the {entry.rows:,} rows, cursor, undo log and held rows of"
+    what = (
+        "the view" if entry.kind == "view" else f"the {entry.rows:,} rows, cursor, undo log and held rows of"
+    )
     broken = f" These views stop working until it is made again: {', '.join(views)}." if views else ""
     return f"This removes {what} {table} from {connection.target.name} for good.{broken}"
 
@@ -69,15 +73,17 @@ def replay(connection: Connection, name: str, run: str) -> Receipt:
     warehouse, table = connection.warehouse, table_name(name, connection.project.layers)
     catalog, receipt = connection.catalog(), Receipt(f"replay {table}", connection.target.name, None)
     entry = update(catalog.entry(table), restores=None)
-    if not quarantine.held_count(catalog, table):
+    if entry.kind == "view" or not quarantine.held_count(catalog, table):
         return receipt
     inputs = GateInputs(connection.translate, connection.target.params)
-    pending = Pending(catalog, quarantine.replay_draft(catalog, table), entry, inputs)
+    pending = prepare(catalog, quarantine.replay_draft(catalog, entry), entry, inputs)
     verdict = gates.judge(warehouse, pending.subject(), pending.suite)
     gates.Report([verdict], connection.table_of).raise_if_failed(
         UNCHANGED, "Fix the suite, then replay again."
     )
-    receipt.commit = Commit(warehouse, receipt.stage, run, pending.passed(verdict)).apply()
+    receipt.commit = Commit(
+        warehouse, receipt.stage, run, list(pending.with_entry(memo=verdict.memo).writes)
+    ).apply()
     receipt.tables[table], receipt.notices = pending.receipt(), [*pending.notices(), *verdict.notices]
     return receipt
 

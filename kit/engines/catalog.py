@@ -1,17 +1,19 @@
 """The `_kit` schema: what the kit knows of each table, version by version."""
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
 
 import msgspec
 
 from kit.engines.base import Shape, Warehouse, physical
+from kit.engines.entries import CatalogEntry, TableEntry, ViewEntry, decode_entry
+from kit.project.context import command
 from kit.project.errors import ConfigError, WarehouseError, nearest
 from kit.values import types
 from kit.values.names import COMMIT, PREFIX
-from kit.values.types import Column
 
+Entry = TableEntry | ViewEntry  # until kit/gates/stored.py has switched
 FORMAT = 1
 HEAD, VERSIONS, COMMITS = "_kit.head", "_kit.versions", "_kit.commits"
 REMOVED = "_kit_removed"  # in an undo table: the commit that updated or deleted the row
@@ -27,44 +29,6 @@ STATE_TABLES = {
         "tables": types.TEXT,
     },
 }
-
-
-class Entry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One version of a table, a view, or a stage's place in the tables whose changes it follows."""
-
-    name: str
-    owner: str
-    kind: Literal["table", "history", "view", "stage"] = "table"
-    commit: int = 0  # that wrote this version
-    created: int = 0
-    restores: int | None = None  # after a rollback or an adoption: the version that this one stands for
-    changed: int = 0  # the last commit that changed its rows or columns
-    reshaped: int = 0  # the last commit that changed its columns or its key
-    horizon: int = 0  # the earliest commit whose rows can still be told
-    columns: tuple[Column, ...] = ()
-    key: tuple[str, ...] = ()
-    order: str | None = None
-    rows: int = 0
-    allow_empty: bool = False
-    state: Any = None  # the source's cursor
-    reads: dict[str, int] = {}  # the version of each table that it was computed from
-    appended: tuple[datetime, int] | None = None  # the run's start, and which of its publishes last appended
-    code: str | None = None  # a hash of the notebook
-    by: tuple[str, ...] = ()  # the groups in which it is rewritten
-    track: tuple[str, ...] | None = None
-    clocked: bool = False  # some of a history's periods were stamped by the clock
-    snapshots: tuple[int, ...] = ()  # a history's full snapshots, in microseconds since 1970
-    definition: str | None = None  # a view's SELECT
-    memo: Any = None  # the gate's
-
-    @property
-    def origin(self) -> int:
-        """The commit whose work this version holds."""
-        return self.commit if self.restores is None else self.restores
-
-    @property
-    def shape(self) -> Shape:
-        return {column.name: column.type for column in self.columns}
 
 
 def side_table(kind: str, table: str) -> str:
@@ -89,7 +53,7 @@ class Catalog:
 
     warehouse: Warehouse
     shapes: dict[str, Shape]
-    entries: dict[str, Entry]
+    entries: dict[str, CatalogEntry]
     head: int = 0
     stamp: object | None = None
 
@@ -127,19 +91,29 @@ class Catalog:
             f"SELECT CAST({FORMAT} AS BIGINT) AS format_version, CAST(0 AS BIGINT) AS commit_id"
         )
 
-    def tables(self) -> dict[str, Entry]:
+    def tables(self) -> dict[str, TableEntry | ViewEntry]:
         """The tables and views that stages published, in layer order."""
         return {
-            name: self.entries[name]
+            name: self.entry(name)
             for layer in self.warehouse.project.layers
             for name in sorted(self.entries)
             if name.startswith(f"{layer}.")
         }
 
-    def entry(self, table: str) -> Entry:
-        if table not in self.entries:
+    def entry(self, table: str) -> TableEntry | ViewEntry:
+        entry = self.stored(table) or self.view(table)
+        if entry is None:
             raise self.no_such(table)
-        return self.entries[table]
+        return entry
+
+    def stored(self, table: str) -> TableEntry | None:
+        """The entry of a table or a history."""
+        entry = self.entries.get(table)
+        return entry if isinstance(entry, TableEntry) else None
+
+    def view(self, name: str) -> ViewEntry | None:
+        entry = self.entries.get(name)
+        return entry if isinstance(entry, ViewEntry) else None
 
     def no_such(self, table: str, *drafted: str) -> ConfigError:
         return ConfigError(
@@ -159,15 +133,16 @@ class Catalog:
         return None if unborn else shape
 
     def is_untidy(self, table: str) -> bool:
-        entry = self.entries[table]
-        return entry.kind != "view" and self.shapes.get(table) != physical(entry.shape | STAMP)
+        entry = self.stored(table)
+        return entry is not None and self.shapes.get(table) != physical(entry.shape | STAMP)
 
     def select(self, table: str, wanted: Shape | None = None) -> str:
         """The table's rows, by default in its entry's columns, with `_kit_commit`."""
         if table not in self.shapes:
+            drop = command("drop", table, target=self.warehouse.target.name)
             raise WarehouseError(
                 f"{table} was published, but is gone from the warehouse or hidden from this role.",
-                next_step=f"Restore it, or run `kit drop {table}` and load it again.",
+                next_step=f"Restore it, or run {drop} and load it again.",
             )
         sql = self.warehouse.dialect
         wanted = self.entries[table].shape if wanted is None else wanted
@@ -185,34 +160,42 @@ class Catalog:
             name not in self.entries or self.entries[name].changed > commit for name in self.bases(table)
         )
 
-    def versions(self) -> dict[str, list[Entry]]:
+    def versions(self) -> dict[str, list[CatalogEntry]]:
         """Every version that is kept, oldest first."""
-        found: dict[str, list[Entry]] = {}
+        found: dict[str, list[CatalogEntry]] = {}
         select = f"SELECT name, entry FROM {self.warehouse.dialect.table(VERSIONS)} ORDER BY commit_id"
         for name, entry in self.warehouse.rows(select) if self.entries else ():
-            found.setdefault(name, []).append(msgspec.json.decode(entry, type=Entry))
+            found.setdefault(name, []).append(decode_entry(entry))
         return found
 
     def bases(self, table: str) -> set[str]:
         """The table itself; for a view, the tables under it too."""
-        entry = self.entries.get(table)
-        return {table}.union(*map(self.bases, entry.reads if entry and entry.definition else ()))
+        view = self.view(table)
+        return {table}.union(*map(self.bases, view.reads if view else ()))
 
-    def entries_at(self, commit: int) -> dict[str, Entry]:
+    def views_using(self, table: str, columns: Collection[str]) -> Iterator[tuple[ViewEntry, list[str]]]:
+        """Each view of a table that names some of these columns, with those that it names."""
+        for view in self.entries.values() if columns else ():
+            if isinstance(view, ViewEntry) and table in view.reads:
+                used = [name for name in columns if self.warehouse.dialect.name(name) in view.definition]
+                if used:
+                    yield view, used
+
+    def entries_at(self, commit: int) -> dict[str, CatalogEntry]:
         return _entries(self.warehouse, f"commit_id <= {commit:d}") if self.entries else {}
 
-    def commits(self, where: str = "TRUE") -> list["Commit"]:
+    def commits(self, where: str = "TRUE") -> list["CommitRecord"]:
         if HEAD not in self.shapes:
             return []
         found = self.warehouse.rows(
             "SELECT commit_id, committed_at, run_id, stage "
             f"FROM {self.warehouse.dialect.table(COMMITS)} WHERE {where} ORDER BY commit_id"
         )
-        return [Commit(*row) for row in found]
+        return [CommitRecord(*row) for row in found]
 
 
 @dataclass(frozen=True)
-class Commit:
+class CommitRecord:
     id: int
     at: datetime
     run: str | None
@@ -224,13 +207,13 @@ def take_lock(warehouse: Warehouse) -> None:
     warehouse.rows(f"UPDATE {warehouse.dialect.table(HEAD)} SET commit_id = commit_id")
 
 
-def save_entries(warehouse: Warehouse, entries: list[Entry]) -> None:
+def save_entries(warehouse: Warehouse, entries: list[CatalogEntry]) -> None:
     warehouse.insert(VERSIONS, [(e.name, e.commit, msgspec.json.encode(e).decode()) for e in entries])
 
 
-def _entries(warehouse: Warehouse, where: str) -> dict[str, Entry]:
+def _entries(warehouse: Warehouse, where: str) -> dict[str, CatalogEntry]:
     found = warehouse.rows(
         f"SELECT name, entry FROM {warehouse.dialect.table(VERSIONS)} WHERE {where} "
         "QUALIFY commit_id = MAX(commit_id) OVER (PARTITION BY name)"
     )
-    return {name: msgspec.json.decode(entry, type=Entry) for name, entry in found}
+    return {name: decode_entry(entry) for name, entry in found}

@@ -2,7 +2,8 @@
 
 from datetime import date, datetime
 
-from kit.engines.catalog import REMOVED, STAMP, Catalog, Commit, Entry
+from kit.engines.catalog import REMOVED, STAMP, Catalog, CommitRecord
+from kit.engines.entries import CatalogEntry
 from kit.project.errors import ConfigError
 from kit.values.names import COMMIT
 from kit.values.times import instant
@@ -10,7 +11,7 @@ from kit.values.times import instant
 Moment = str | int | date | datetime  # a run's id, a commit's number, or a time
 
 
-def commits_of(catalog: Catalog, run: str) -> list[Commit]:
+def commits_of(catalog: Catalog, run: str) -> list[CommitRecord]:
     """The commits of a run, or the one with that number."""
     numbered = f" OR commit_id = {int(run)}" if run.isdecimal() and len(run) < 19 else ""
     return catalog.commits(f"run_id = {catalog.warehouse.dialect.string(run)}{numbered}")
@@ -34,7 +35,7 @@ def commit_at(catalog: Catalog, moment: Moment) -> int:
 
 def refuse_forgotten(catalog: Catalog, table: str, commit: int) -> None:
     entry = catalog.entry(table)
-    if commit < entry.horizon:
+    if entry.kind != "view" and commit < entry.horizon:
         [earliest] = catalog.commits(f"commit_id = {entry.horizon}")
         raise ConfigError(
             f"The past of {table} is kept from {earliest.at:%Y-%m-%d %H:%M:%S} UTC (commit {earliest.id}) on: "
@@ -43,7 +44,7 @@ def refuse_forgotten(catalog: Catalog, table: str, commit: int) -> None:
         )
 
 
-def rows_at(catalog: Catalog, then: Entry, commit: int) -> str:
+def rows_at(catalog: Catalog, then: CatalogEntry, commit: int) -> str:
     """A SELECT of a table's rows after `commit`, in the columns that it had then."""
     sql = catalog.warehouse.dialect
     listed, written = sql.names(then.shape | STAMP), f"{sql.name(COMMIT)} <= {commit}"

@@ -33,6 +33,7 @@ class Groups:
 
     columns: Sequence[str]
     values: Sequence[tuple[Any, ...]]
+    outside: bool = False  # it covered every row except those
 
 
 Slice = Whole | Ranges | Groups | None  # None replaces nothing: rows merge by key, or append without one
@@ -45,6 +46,7 @@ class Matching:
     columns: Sequence[str]
     relation: str  # without repeats
     shape: Shape
+    outside: bool = False  # or instead all the other rows
 
 
 def as_matching(warehouse: Warehouse, groups: Groups, shape: Shape) -> Matching:
@@ -59,7 +61,7 @@ def as_matching(warehouse: Warehouse, groups: Groups, shape: Shape) -> Matching:
         for row in groups.values
     )
     select = f"SELECT DISTINCT * FROM (VALUES {rows}) AS listed({local.names(typed)})"
-    return Matching(groups.columns, warehouse.ingest(select, typed), typed)
+    return Matching(groups.columns, warehouse.ingest(select, typed), typed, groups.outside)
 
 
 def in_slice(sql: Dialect, rows: str, shape: Shape, slice_: Slice | Matching, inside: bool = True) -> str:
@@ -73,6 +75,7 @@ def in_slice(sql: Dialect, rows: str, shape: Shape, slice_: Slice | Matching, in
             for name, (own, type_) in zip(slice_.columns, slice_.shape.items(), strict=True)
         )
         groups = f"(SELECT {sql.names(slice_.shape)}, TRUE AS kit_found FROM {slice_.relation} AS m) AS g"
+        inside = inside != slice_.outside
         if inside:
             return f"(SELECT s.* FROM {rows} AS s JOIN {groups} ON {on})"
         join, test = f" LEFT JOIN {groups} ON {on}", "g.kit_found"

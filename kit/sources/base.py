@@ -11,6 +11,7 @@ from kit.engines.base import Warehouse
 from kit.engines.slices import Groups, Ranges, Slice, Whole
 from kit.project.config import Project, Target
 from kit.project.context import Notice, TableReceipt
+from kit.project.errors import SourceError
 from kit.values.types import Column
 
 SHARED_KEYS = "shared_keys"  # in the state of files: the stage sets it once two files have held one key
@@ -39,6 +40,7 @@ class Reading:
     full_refresh: bool = False  # "all" through --full-refresh or a reconcile that fixes
     on_new_definition: Literal["stop", "keep", "reset"] = "stop"
     append: bool = False  # mode="append": the slice is ignored, so nothing may be read twice
+    merge: bool = False  # mode="merge": the slice is ignored, so no row is deleted
     resume: bool = False
     shared: dict[Any, Any] = field(default_factory=dict)  # lives until the stage publishes
     progress: Callable[[int, int], None] = lambda requests, records: None  # totals so far
@@ -67,12 +69,16 @@ class Extract:
     # The column by which a lower value never overwrites a higher one. Where the field itself does not
     # sort (times as text), the source adds a typed `_kit_cursor` column and names that.
     order: str | None = None
+    order_limit: Any = None  # a stored `order` above this, such as one dated in the future, holds no row back
     # The `_kit_seq` at which each page or query starts. Each `_kit_file` is a part of its own too.
     parts: Sequence[int] = ()
     # Rows of one part that differ, but tie in key and `order`, fail the load unless this is "last".
     duplicates: Duplicates = "refuse"
     slice: Slice = field(default_factory=Whole)
+    incomplete: SourceError | None = None  # why rows may be missing; raised if the draft would delete any
+    files: Sequence[str] = ()  # each `_kit_file` that was read, even if it gave no row
     state: Any = None  # JSON; commits with the rows
+    keys_overlap: bool = False  # carries `Reading.keys_overlap` over from a landing folder
     rereads: bool = False  # a cursor gives some rows again, which an append must not add again
     # The source fills requests, retries, declared_total, received, filtered, the cursors and `source`.
     receipt: TableReceipt = field(default_factory=TableReceipt)

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from kit.display.blocks import Block, Grid, Shown
 from kit.engines import past
-from kit.engines.catalog import STAMP, Catalog, own_columns, side_table
+from kit.engines.catalog import STAMP, Catalog, side_table
+from kit.engines.entries import ViewEntry
+from kit.gates.stored import stored_subject
 from kit.gates.subject import Subject
-from kit.project.config import load_project
+from kit.project.config import Project, Target, load_project
 from kit.project.context import current_run
 from kit.project.errors import ConfigError
 from kit.stages.reader import Reader
@@ -18,18 +20,37 @@ if TYPE_CHECKING:
 
 
 class Connection(Reader, Shown):
-    """It holds no lock between queries."""
+    """A target's published tables, read-only. It holds no lock between queries."""
+
+    def __init__(self, project: Project, target: Target) -> None:
+        super().__init__(project, target)
+        self._past: dict[str, tuple[str, int]] = {}  # a table and a commit, by the name that stands for them
 
     def table(self, name: str, as_of: past.Moment | None = None) -> "ibis.Table":
-        """A table as it is, or as it was at a time, after a run, or after a commit."""
+        """A table as it is, or as it was.
+
+        Args:
+            name: The table, as layer.table.
+            as_of: A time, a run's id or a commit's number, within the target's keep_days. Later publishes
+                do not change the result.
+
+        Example:
+            kit.connect().table("raw.orders", as_of="2024-03-01T06:00Z").count().execute()
+        """
         if as_of is None:
             return super().table(name)
         table, catalog = table_name(name, self.project.layers), self.catalog()
-        return self.backend.from_select(*self._then(catalog, table, past.commit_at(catalog, as_of)))
+        commit, alias = past.commit_at(catalog, as_of), f"kit_past_{len(self._past)}"
+        _, shape = self._then(catalog, table, commit)
+        self._past[alias] = table, commit
+        return self.backend.named(alias, shape)
+
+    def stand_in(self, table: str) -> str | None:
+        if table in self._past:  # looked up for each query, as a later commit moves rows to the undo log
+            return self._then(self.catalog(), *self._past[table])[0]
+        return super().stand_in(table)
 
     def _then(self, catalog: Catalog, table: str, commit: int) -> tuple[str, dict[str, str]]:
-        import sqlglot
-
         past.refuse_forgotten(catalog, table, commit)
         then = catalog.entries_at(commit).get(table)
         if then is None:
@@ -37,22 +58,39 @@ class Connection(Reader, Shown):
                 f"{table} did not exist then, or its past is no longer kept.",
                 next_step="Ask for a later time.",
             )
-        if then.definition is None:
+        if not isinstance(then, ViewEntry):
             return past.rows_at(catalog, then, commit), then.shape | STAMP
         bases = {base: self._then(catalog, base, commit)[0] for base in then.reads}
-        tree = sqlglot.parse_one(then.definition, read=self.warehouse.dialect.engine)
-        return self.backend.render(tree, bases.get).select, then.shape
+        return self.render_view(then, bases.get), then.shape
 
     def tables(self) -> list[str]:
-        """The names of the published tables and views."""
+        """The names of the published tables and views, in layer order.
+
+        Example:
+            "raw.orders" in kit.connect().tables()
+        """
         return list(self.catalog().tables())
 
     def quarantined(self, name: str) -> "ibis.Table":
-        """A table's held rows, each with its `_kit_reason`."""
+        """The rows that a table's suite set aside, each with its `_kit_reason`.
+
+        Args:
+            name: The table, as layer.table.
+
+        Example:
+            kit.connect().quarantined("raw.orders").to_pandas()
+        """
         return self._side("held", name, "No row of {} has been quarantined.")
 
     def rejected(self, name: str) -> "ibis.Table":
-        """The incoming rows of a table's last run, where its gate failed."""
+        """The incoming rows of a table whose gate failed under `kit run`. They stay until its next publish.
+
+        Args:
+            name: The table, as layer.table.
+
+        Example:
+            kit.connect("prod").rejected("raw.orders").to_pandas()
+        """
         return self._side(
             "rejected", name, "No rejected draft of {} is kept: its last run did not fail a gate."
         )
@@ -65,21 +103,15 @@ class Connection(Reader, Shown):
 
     def subject(self, name: str) -> Subject:
         """A stored table, for its gate."""
-        table, catalog = table_name(name, self.project.layers), self.catalog()
-        entry = catalog.entry(table)
-        view = f"SELECT * FROM {self.warehouse.dialect.table(table)}"
-        return Subject(
-            table=table,
-            select=view if entry.kind == "view" else catalog.select(table),
-            columns=own_columns(entry.shape),
-            key=entry.key,
-            history=entry.kind == "history",
-            allow_empty=entry.allow_empty,
-            parameters=self.target.params,
-            translate=self.translate,
-        )
+        return stored_subject(self, self.catalog(), name)
 
     def close(self) -> None:
+        """Disconnect. A `with` block does it too, and a later query connects again.
+
+        Example:
+            with kit.connect() as warehouse:
+                names = warehouse.tables()
+        """
         self.warehouse.close()
 
     def __enter__(self) -> "Connection":
@@ -94,13 +126,20 @@ class Connection(Reader, Shown):
         yield Grid(
             ["table", "kind", "rows", "key", "stage"],
             [
-                [e.name, e.kind, None if e.definition else e.rows, ", ".join(e.key), e.owner]
+                [e.name, e.kind, None if e.kind == "view" else e.rows, ", ".join(e.key), e.owner]
                 for e in tables.values()
             ],
         )
 
 
 def connect(target: str | None = None) -> Connection:
-    """A read-only view of a target: `table(name, as_of=None)` and `sql(query)` give Ibis expressions."""
+    """Open a target's published tables, read-only.
+
+    Args:
+        target: Its name in kit.toml. By default the run's, else KIT_TARGET, else default_target.
+
+    Example:
+        kit.connect("prod").table("analytics.shops").to_pandas()
+    """
     project, run = load_project(), current_run()
     return Connection(project, project.target(target or (run.target if run else None)))

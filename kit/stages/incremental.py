@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kit.engines.base import Shape
-from kit.engines.catalog import REMOVED, Catalog, Entry
+from kit.engines.catalog import REMOVED, Catalog
 from kit.engines.dialect import Dialect
+from kit.engines.entries import TableEntry
 from kit.engines.slices import Matching, in_slice
 from kit.values.names import COMMIT
 
@@ -37,8 +38,8 @@ def code_hash(notebook: Path | None) -> str | None:
 
 def changed_groups(catalog: Catalog, table: str, by: Shape, since: int | None) -> str | None:
     """A work relation of the groups with an insert, update or delete; None where the log cannot tell."""
-    entry, sql = catalog.entries.get(table), catalog.warehouse.dialect
-    if entry is None or entry.definition or since is None or since < entry.reshaped:
+    entry, sql = catalog.stored(table), catalog.warehouse.dialect
+    if entry is None or since is None or since < entry.reshaped:
         return None
     if since < min(entry.horizon, entry.changed):
         return None
@@ -63,12 +64,12 @@ def feed_select(sql: Dialect, feed: Feed, whole: str, groups: str | None, named_
 
 
 def groups_to_rewrite(
-    catalog: Catalog, entry: Entry, feeds: Sequence[Feed], others: Collection[str]
+    catalog: Catalog, entry: TableEntry, feeds: Sequence[Feed], others: Collection[str]
 ) -> str | None:
     """The feeds' groups, pooled; None unless the stored table is just those changes behind.
     `entry` is the table's next one, and `others` are the tables that it reads in full."""
-    stored, first = catalog.entries[entry.name], feeds[0]
-    if (stored.code, stored.by) != (entry.code, entry.by):
+    stored, first = catalog.stored(entry.name), feeds[0]
+    if stored is None or (stored.code, stored.by) != (entry.code, entry.by):
         return None
     if any(feed.groups is None or stored.reads.get(feed.table) != feed.since for feed in feeds):
         return None

@@ -1,179 +1,157 @@
 """`stage.load`: from a source to a draft."""
 
-import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 from kit.display.progress import progress
-from kit.engines.catalog import Catalog, Entry
-from kit.engines.slices import Whole
+from kit.engines.entries import TableEntry, update
+from kit.engines.slices import Groups, Whole
 from kit.project.context import Notice
-from kit.project.errors import ConfigError, SourceError
-from kit.sources.base import SHARED_KEYS, Extract, Reading, Source
-from kit.stages import evaluating
-from kit.stages.evaluating import Query
-from kit.stages.workspace import Drafted, Workspace
+from kit.project.errors import ConfigError, GateError, SourceError
+from kit.sources.base import Extract, Reading, Source
+from kit.stages.workspace import Drafted, Drafting, Workspace
 from kit.store.change import Change
 from kit.store.columns import Layout
 from kit.store.draft import Draft
 from kit.store.keys import equal
-from kit.store.pending import update
+from kit.store.pending import Pending
 from kit.values import types
-from kit.values.names import FILE, PREFIX, SEQUENCE
-
-_SPENT = "gate-failed"
+from kit.values.names import FILE, SEQUENCE
 
 
-@dataclass
-class Loader:
-    workspace: Workspace
-    full_refresh: bool
-    backfill: bool
-    on_new_definition: Any
-    started: datetime | None = None  # "now" for every cursor, from the first load until the publish
-    shared: dict[Any, Any] = field(default_factory=dict)
-    loaded: set[str] = field(default_factory=set)
-    spools: dict[str, Path] = field(default_factory=dict)
-
-    def load(self, catalog: Catalog, entry: Entry, source: Source, mode: str | None) -> Drafted:
-        workspace, table = self.workspace, entry.name
-        stored, warehouse = catalog.entries.get(table), workspace.warehouse
-        workspace.discard(table)
-        if table in self.loaded:  # a cell run again reads again
-            self.shared.clear()
-            self.started = None
-        self.loaded.add(table)
-        everything = self.full_refresh or mode == "replace"
-        scope = "all" if everything else "backfill" if self.backfill else "new"
-        extract = self.read(table, source, stored, scope, append=mode == "append")
-        if mode == "append" and everything and extract.state is not None:
-            mode = "replace"  # all that was ever appended has been read again
-        key = key_for(mode, tuple(extract.key), table, stored)
-        slice_ = extract.slice if mode is None else Whole() if mode == "replace" else None
-        extract = replace(extract, key=key, slice=slice_, rereads=extract.rereads and mode == "append")
-        before = set(warehouse.work)
+def load(
+    workspace: Workspace,
+    drafting: Drafting,
+    entry: TableEntry,
+    source: Source,
+    mode: str | None,
+    duplicates: str | None,
+    partial: bool,
+) -> Drafted:
+    """With `partial`, a merge keeps the stored values of the columns that no record has."""
+    table, stored = drafting.table, drafting.catalog.stored(drafting.table)
+    everything = workspace.options.full_refresh or mode == "replace"
+    overlap = not everything and _keys_overlapped(stored)
+    extract = _read(workspace, drafting, source, mode, everything)
+    if mode == "append" and everything and extract.state is not None:
+        mode = "replace"  # all that was ever appended has been read again
+    slice_ = extract.slice if mode is None else Whole() if mode == "replace" else None
+    key = key_for(mode, tuple(extract.key), table, stored)
+    with workspace.working(drafting.work):
         draft = Draft(
             table=table,
-            rows=self.take_in(extract),
+            rows=_take_in(drafting, extract),
             columns=extract.columns,
             key=key,
             order=extract.order,
-            slice=extract.slice,
+            order_limit=extract.order_limit,
+            slice=slice_,
             append=mode == "append",
-            rereads=extract.rereads,
+            rereads=extract.rereads and (mode == "append" or (not key and slice_ is None)),
             collapse=True,
+            parts=extract.parts,
+            last_wins=(duplicates or extract.duplicates) == "last",
+            partial=partial and mode == "merge",
             exact_types=extract.declared if isinstance(slice_, Whole) else (),
         )
-        drafted = workspace.add(
-            catalog, draft, update(entry, state=extract.state, order=extract.order), before
+        entry = update(
+            entry, state=extract.state, order=extract.order, keys_overlap=overlap or extract.keys_overlap
         )
-        parent = next(
-            (name for name, other in workspace.drafts.items() if other.source is extract.parent), None
+        pending = workspace.prepare(drafting.catalog, draft, entry)
+        if extract.incomplete and pending.change.deleted:
+            raise extract.incomplete
+        if FILE in pending.layout.wide:
+            _refuse_emptied_files(pending, extract)
+            if draft.key and (pending.duplicates or _moves_keys(pending.change)):
+                pending = pending.with_entry(keys_overlap=True)
+        parents = (name for name, other in workspace.drafts.items() if other.source is extract.parent)
+        if extract.parent and (parent := next(parents, None)):
+            extract = replace(extract, receipt=update(extract.receipt, parent=parent))
+    doubts = (Notice("warning", table, message) for message in _doubts_about_types(extract, pending.layout))
+    return Drafted(pending, drafting.work, [*extract.notices, *doubts], source, extract, mode)
+
+
+def _read(
+    workspace: Workspace, drafting: Drafting, source: Source, mode: str | None, everything: bool
+) -> Extract:
+    run, options, stored = workspace.run, workspace.options, drafting.catalog.stored(drafting.table)
+    batch, folder = workspace.begin_load(drafting)
+
+    def replay(store: Any, files: Sequence[Any]) -> Extract:
+        from kit.store.replay import replay_loads
+
+        return replay_loads(store, files, reading)
+
+    with progress(drafting.table) as report:
+        reading = Reading(
+            project=workspace.project,
+            target=workspace.target,
+            table=drafting.table,
+            folder=folder,
+            started=batch.started,
+            columns=stored.columns if stored else (),
+            state=stored.state if stored else None,
+            scope="all" if everything else "backfill" if options.backfill else "new",
+            full_refresh=options.full_refresh and not (run and run.reconcile == "report"),
+            on_new_definition=options.on_new_definition,
+            append=mode == "append",
+            merge=mode == "merge",
+            resume=bool(run and run.resume),
+            shared=batch.shared,
+            progress=report,
+            warehouse=workspace.warehouse,
+            keys_overlap=_keys_overlapped(stored),
+            replay=replay,
         )
-        drafted.source, drafted.extract, drafted.mode = source, extract, mode
-        if key and FILE in drafted.pending.change.layout.shape and extract.state:
-            was = scope != "all" and stored and (stored.state or {}).get(SHARED_KEYS)
-            extract.state[SHARED_KEYS] = bool(was or drafted.pending.duplicates) or _moves_keys(
-                drafted.pending.change
-            )
-        doubts = _doubts_about_types(extract, drafted.pending.change.layout)
-        drafted.notices = [*extract.notices, *(Notice("warning", table, message) for message in doubts)]
-        drafted.read = (
-            update(extract.receipt, parent=parent) if extract.parent and parent else extract.receipt
+        if reading.keys_overlap and "shared_keys" in (
+            reading.state or ()
+        ):  # until files reads `keys_overlap`
+            reading = replace(reading, state=reading.state | {"shared_keys": True})
+        try:
+            return source.read(reading)
+        except OSError as error:
+            raise SourceError(
+                f"Reading the source of {drafting.table} failed: {error}",
+                next_step="Mend the cause, such as a full disk, and run the stage again.",
+            ) from error
+
+
+def _take_in(drafting: Drafting, extract: Extract) -> str:
+    """The extract's rows as a work relation."""
+    if extract.in_warehouse:
+        drafting.work.adopt(extract.select)
+        return f"({extract.select})"
+    shape = {column.name: column.type for column in extract.columns} | {SEQUENCE: types.INTEGER}
+    return drafting.catalog.warehouse.ingest(extract.select, shape)
+
+
+def _keys_overlapped(stored: TableEntry | None) -> bool:
+    """The first release kept this fact inside the source's state."""
+    state = stored.state if stored and isinstance(stored.state, dict) else {}
+    return bool(stored and stored.keys_overlap) or bool(state.get("shared_keys"))
+
+
+def _refuse_emptied_files(pending: Pending, extract: Extract) -> None:
+    """A file that is cut to its header, or to nothing, is more often a failed export than a deletion."""
+    change, part = pending.change, pending.given.slice
+    if pending.entry.allow_empty or not change.deleted:
+        return
+    warehouse, file = change.catalog.warehouse, change.catalog.warehouse.dialect.name(FILE)
+    listed = part.values if isinstance(part, Groups) and list(part.columns) == [FILE] else ()
+    given = warehouse.dialect.project(f"{pending.given.rows} AS r", pending.given.shape, {FILE: types.TEXT})
+    filled = warehouse.rows(f"SELECT DISTINCT {file} FROM ({given}) AS f")
+    if not (empty := {*extract.files, *(name for (name,) in listed)} - {name for (name,) in filled}):
+        return
+    stored = change.catalog.select(pending.entry.name, {FILE: types.TEXT})
+    counts = dict(warehouse.rows(f"SELECT {file}, COUNT(*) FROM ({stored}) AS s GROUP BY 1"))
+    if emptied := sorted(empty & counts.keys()):
+        others = f" So have {len(emptied) - 1:,} more files." if emptied[1:] else ""
+        raise GateError(
+            f"{emptied[0]} has no rows now, and {pending.entry.name} holds {counts[emptied[0]]:,} from it.{others}",
+            next_step="Restore the file, or load with allow_empty=True to delete those rows.",
         )
-        return drafted
-
-    def read(
-        self, table: str, source: Source, stored: Entry | None, scope: Any, append: bool = False
-    ) -> Extract:
-        workspace, run = self.workspace, self.workspace.run
-        self.started = self.started or (run.started if run else datetime.now(UTC))
-        with progress(table) as report:
-            try:
-                reading = Reading(
-                    project=workspace.project,
-                    target=workspace.target,
-                    table=table,
-                    folder=self._spool(table),
-                    started=self.started,
-                    columns=stored.columns if stored else (),
-                    state=stored.state if stored else None,
-                    scope=scope,
-                    full_refresh=self.full_refresh and not (run and run.reconcile == "report"),
-                    on_new_definition=self.on_new_definition,
-                    append=append,
-                    resume=bool(run and run.resume),
-                    shared=self.shared,
-                    progress=report,
-                    warehouse=workspace.warehouse,
-                    keys_overlap=bool(
-                        stored and isinstance(stored.state, dict) and stored.state.get(SHARED_KEYS)
-                    ),
-                )
-                from kit.store import landing
-
-                return source.read(
-                    replace(reading, replay=lambda store, files: landing.rebuild(store, files, reading))
-                )
-            except OSError as error:
-                raise SourceError(
-                    f"Reading the source of {table} failed: {error}",
-                    next_step="Mend the cause, such as a full disk, and run the stage again.",
-                ) from error
-
-    def query(self, table: str, data: Any) -> Query:
-        """A user's table of any kind. Plain records are typed as a source's are."""
-        if evaluating.is_ibis(data):
-            return evaluating.from_ibis(self.workspace.backend, data)
-        if type(data).__module__.startswith("snowflake.snowpark"):
-            return evaluating.from_snowpark(self.workspace.warehouse, data)
-        if not isinstance(data, list | tuple | Iterator):
-            return evaluating.from_frame(self.workspace.warehouse, data)
-        extract = self.read(table, as_source(map(_without_kit_fields, data)), None, "all")
-        return Query(
-            f"SELECT * FROM {self.take_in(extract)}", list(extract.columns), traced=False, spooled=True
-        )
-
-    def take_in(self, extract: Extract) -> str:
-        """The extract's rows as a work relation."""
-        if extract.in_warehouse:
-            return f"({extract.select})"
-        shape = {column.name: column.type for column in extract.columns} | {SEQUENCE: types.INTEGER}
-        return self.workspace.warehouse.ingest(extract.select, shape)
-
-    def _spool(self, table: str) -> Path:
-        """A run's spool has a fixed place, where a resumed run finds it."""
-        workspace, run = self.workspace, self.workspace.run
-        if run and table not in self.spools:
-            folder = workspace.project.private("spool", workspace.target.name) / table
-            ours = folder / f"run-{run.started.timestamp()}"  # a resumed run keeps the first try's time
-            if not (run.resume and ours.exists()) or (folder / _SPENT).exists():
-                shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir(exist_ok=True)
-            ours.touch()
-        else:
-            folder = workspace.warehouse.folder / uuid4().hex
-        folder.mkdir(exist_ok=True)
-        self.spools[table if table not in self.spools else folder.name] = folder
-        return folder
-
-    def clear(self) -> None:
-        for folder in self.spools.values():
-            shutil.rmtree(folder, ignore_errors=True)
-        self.spools.clear()
-        self.loaded.clear()
-        self.shared.clear()
-        self.started = None
-
-    def forget_resume(self) -> None:
-        """After a failed gate the next try must fetch again, but this process may still look at its drafts."""
-        for folder in self.spools.values():
-            (folder / _SPENT).touch()
 
 
 def _moves_keys(change: Change) -> bool:
@@ -202,7 +180,7 @@ def _doubts_about_types(extract: Extract, layout: Layout) -> Iterator[str]:
 
 
 def key_for(
-    mode: str | None, given: tuple[str, ...], table: str, stored: Entry | None, partial: bool = False
+    mode: str | None, given: tuple[str, ...], table: str, stored: TableEntry | None, partial: bool = False
 ) -> tuple[str, ...]:
     """A draft that leaves other rows in place keeps the table's key, unless it is given one."""
     key = given or (stored.key if stored and (partial or mode in ("merge", "append")) else ())
@@ -232,9 +210,3 @@ def as_source(given: Any, key: Any = None, declared: Any = None) -> Source:
     from kit.sources.records import Records
 
     return Records(given, key=key, types=declared)
-
-
-def _without_kit_fields(record: Any) -> Any:
-    if not isinstance(record, dict):
-        return record
-    return {name: value for name, value in record.items() if not str(name).startswith(PREFIX)}

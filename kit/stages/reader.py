@@ -1,12 +1,13 @@
 """Reading tables as Ibis expressions: what a stage and a connection share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from kit.engines import open_warehouse
 from kit.engines.base import Shape
 from kit.engines.catalog import Catalog
+from kit.engines.entries import ViewEntry
 from kit.project.config import Project, Target
 from kit.project.errors import ConfigError
 from kit.project.system import collector_paused
@@ -34,19 +35,25 @@ class Reader:
 
     def catalog(self) -> Catalog:
         """The warehouse as it is now."""
-        if self._catalog is None or not self._catalog.is_current():
-            self._catalog = Catalog.read(self.warehouse)
-        return self._catalog
-
-    def forget_catalog(self) -> None:
-        self._catalog = None
+        catalog = self._catalog
+        if catalog is None or not catalog.is_current():
+            catalog = self._catalog = Catalog.read(self.warehouse)
+        return catalog
 
     def stand_in(self, table: str) -> str | None:
         """The SELECT to read in a table's place, where a crash left it wider than it was published."""
         catalog = self._catalog
-        if catalog is None or table not in catalog.entries or not catalog.is_untidy(table):
-            return None
-        return catalog.select(table)
+        return catalog.select(table) if catalog and catalog.is_untidy(table) else None
+
+    def render_view(self, view: ViewEntry, stand_in: Callable[[str], str | None]) -> str:
+        """A view's SELECT, with other SELECTs in the place of some of its tables."""
+        import sqlglot
+
+        tree = sqlglot.parse_one(view.definition, read=self.warehouse.dialect.engine)
+        return self.backend.render(tree, stand_in).select
+
+    def note_read(self, catalog: Catalog, table: str) -> None:
+        """Called when a user's query names a table."""
 
     def shape(self, catalog: Catalog, table: str) -> Shape:
         shape = catalog.shape(table)
@@ -59,6 +66,7 @@ class Reader:
         table = name.lower() if str(name).startswith("_kit.") else table_name(name, self.project.layers)
         catalog = self.catalog()
         shape: dict[str, Any] = self.shape(catalog, table)
+        self.note_read(catalog, table)
         if table not in catalog.entries and not self.stand_in(table):  # not the kit's, so of any type
             shape = self.warehouse.describe(f"SELECT * FROM {self.warehouse.dialect.table(table)}")
         return self.named(table, shape)
@@ -72,7 +80,15 @@ class Reader:
         return whole.drop(*hidden) if hidden else whole
 
     def sql(self, query: str, dialect: str | None = None) -> "ibis.Table":
-        """A SELECT as an Ibis expression. `dialect` overrides the project's sql_dialect."""
+        """One SELECT as an Ibis table.
+
+        Args:
+            query: The SQL, which names tables as layer.table.
+            dialect: "duckdb" or "snowflake". By default the project's sql_dialect.
+
+        Example:
+            kit.connect().sql("select count(*) as orders from raw.orders").to_pandas()
+        """
         return self.backend.from_query(self._parse(query, dialect))
 
     def translate(self, query: str, given: Mapping[str, str]) -> str:
@@ -98,6 +114,8 @@ class Reader:
                 return {c: stored_type(dtype) for c, dtype in self.warehouse.describe(given[table]).items()}
             if "." in table and table.partition(".")[0] in self.project.layers:
                 shape = self.shape(catalog(), table)
+                if given is None:  # what a suite reads is no input of the stage
+                    self.note_read(catalog(), table)
                 hidden[table] = [name for name in self.hidden(shape) if name not in query.lower()]
                 return {name: type_ for name, type_ in shape.items() if name not in hidden[table]}
             return catalog().shape(table)

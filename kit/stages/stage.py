@@ -2,18 +2,17 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import date, datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from kit import gates
 from kit.display.blocks import Block, Shown
+from kit.engines.entries import HistoryEntry, TableEntry, ViewEntry
 from kit.project.config import choose_target, load_project
 from kit.project.context import current_run
 from kit.project.errors import ConfigError, GateError, nearest
-from kit.stages import snapshots, writing
-from kit.stages.loading import Loader, as_source
-from kit.stages.publishing import Publisher
-from kit.stages.workspace import Workspace
-from kit.store.pending import update
+from kit.stages import loading, publishing, snapshots, writing
+from kit.stages.evaluating import Query, query_of
+from kit.stages.workspace import Drafting, StageOptions, Workspace
 from kit.store.receipt import Receipt, table_blocks
 from kit.values.names import names, stage_layer, table_name
 
@@ -23,59 +22,99 @@ if TYPE_CHECKING:
     import ibis
 
 Names = str | Sequence[str] | None
+References = Mapping[str, str] | None
+Mode = Literal["replace", "merge", "append"] | None
 
 
 class Stage(Shown):
     """Drafts changes to the tables of one layer, and publishes them together once their gates pass."""
 
-    def __init__(self, workspace: Workspace, loader: Loader) -> None:
+    def __init__(self, workspace: Workspace) -> None:
         self.name, self.project, self.target = workspace.name, workspace.project, workspace.target
-        self.warehouse = workspace.warehouse
-        self._workspace, self._loader = workspace, loader
-        self._publisher = Publisher(workspace, loader)
+        self.warehouse, self._workspace = workspace.warehouse, workspace
 
     def load(
         self,
         table: str,
         source: Any,
-        mode: str | None = None,
+        mode: Mode = None,
         allow_empty: bool = False,
         *,
         key: Names = None,
         types: Mapping[str, str] | None = None,
-        on_schema_change: str | None = None,
+        duplicates: Literal["refuse", "last"] | None = None,
+        on_schema_change: Literal["evolve", "fail"] | None = None,
     ) -> "ibis.Table":
-        """Draft what a source gives. `key` and `types` are for a plain iterable of dicts."""
+        """Draft what a source gives, and return the table as it will look. Threads may load tables at once.
+
+        Args:
+            table: The table, as layer.table.
+            source: A stream, a database table, files, or an iterable of dicts.
+            mode: By default the load replaces what it read in full, and merges by key elsewhere. "replace"
+                ignores the saved cursor and replaces the table, "merge" keeps the rows that did not come,
+                and "append" only adds.
+            allow_empty: Let the load leave the table, or a file that had rows, with none.
+            key: For dicts, the field or fields that identify a record. A source takes its own.
+            types: For dicts, the types of some fields, such as {"at": "timestamp"}. A source takes its own.
+            duplicates: "last" keeps the last of the differing records that share a key in one page, file,
+                query or list, with no cursor to order them. By default they fail the load.
+            on_schema_change: "fail" refuses a change of columns. By default, "evolve", the table follows.
+
+        Example:
+            stage.load("raw.orders", [{"id": 1, "cents": 250}], key="id")
+        """
         _one_of("mode", mode, "replace", "merge", "append")
+        _one_of("duplicates", duplicates, "refuse", "last")
         on_schema_change = on_schema_change or getattr(source, "on_schema_change", None)
         _one_of("on_schema_change", on_schema_change, "evolve", "fail")
-        with self._publisher.drafting(table, "table") as (catalog, entry):
-            entry = update(entry, allow_empty=allow_empty)
-            drafted = self._loader.load(catalog, entry, as_source(source, key, types), mode)
+        workspace = self._workspace
+        with workspace.drafting(table, "table") as drafting:
+            entry = TableEntry(**self._fields(drafting, None), allow_empty=allow_empty)
+            given = loading.as_source(source, key, types)
+            drafted = loading.load(workspace, drafting, entry, given, mode, duplicates, given is not source)
             change = drafted.pending.change
             if on_schema_change == "fail" and change.stored and change.stored.rows and change.layout.changes:
                 raise GateError(
                     f"The source of {entry.name} changed its schema: {'; '.join(change.layout.changes)}.",
                     next_step='To accept that, load once with on_schema_change="evolve"; or drop the new fields.',
                 )
-        return self._workspace.look(entry.name)
+            workspace.add(drafted)
+        return workspace.look(drafting)
 
     def write(
         self,
         table: str,
         data: Any,
         key: Names = None,
-        mode: str | None = None,
+        mode: Mode = None,
         by: Names = None,
         allow_empty: bool = False,
+        *,
+        references: References = None,
     ) -> "ibis.Table":
-        """Draft an Ibis, pandas, Polars, Arrow or Snowpark table, by default as a replace."""
+        """Draft a table from a query or a DataFrame, and return it as it will look.
+
+        Args:
+            table: The table, as layer.table.
+            data: An Ibis, pandas, Polars, Arrow or Snowpark table, or a list of dicts.
+            key: The column or columns that identify a row. The gate refuses a null or a repeat.
+            mode: "replace", the default, gives the table exactly these rows and columns. "merge" updates and
+                adds rows by key, and keeps the stored values of columns that the data lacks. "append" only adds.
+            by: Replace only the groups of these columns that the data has, such as its days.
+            allow_empty: Let the write leave a table that had rows with none.
+            references: For a column, the column that must hold each of its values, as layer.table.column.
+
+        Example:
+            stage.write("staging.orders", stage.table("raw.orders").filter(_.cents > 0), key="id")
+        """
         _one_of("mode", mode, "replace", "merge", "append")
-        with self._publisher.drafting(table, "table") as (catalog, entry):
-            query, entry = self._loader.query(entry.name, data), update(entry, allow_empty=allow_empty)
-            with self.warehouse.hold():
-                writing.write(self._workspace, catalog, entry, query, key, mode, by)
-        return self._workspace.look(entry.name)
+        workspace = self._workspace
+        with workspace.drafting(table, "table") as drafting:
+            entry = TableEntry(**self._fields(drafting, references), allow_empty=allow_empty)
+            query = self._query(drafting, data)
+            with workspace.working(drafting.work):
+                workspace.add(writing.write(workspace, drafting, entry, query, key, mode, by))
+        return workspace.look(drafting)
 
     def history(
         self,
@@ -84,51 +123,154 @@ class Stage(Shown):
         key: str | Sequence[str],
         track: Names = None,
         at: str | date | datetime | None = None,
-        deletes: bool = True,
+        deletes: bool | None = None,
         allow_empty: bool = False,
+        *,
+        references: References = None,
     ) -> "ibis.Table":
-        """Draft SCD2 versions from a snapshot. `at` is its time, or the column that dates several."""
-        with self._publisher.drafting(table, "history") as (catalog, entry):
-            query, entry = self._loader.query(entry.name, data), update(entry, allow_empty=allow_empty)
-            with self.warehouse.hold():
-                snapshots.history(self._workspace, catalog, entry, query, key, track, at, deletes)
-        return self._workspace.look(entry.name)
+        """Draft SCD2 versions from a snapshot, and return the history as it will look.
 
-    def view(self, table: str, expression: "ibis.Table") -> "ibis.Table":
-        """Draft a view over gated tables."""
-        with self._publisher.drafting(table, "view") as (catalog, entry):
-            writing.view(self._workspace, catalog, entry, expression)
-        return self._workspace.look(entry.name)
+        Args:
+            table: The table, as layer.table.
+            data: The snapshot, in any form that `write` takes.
+            key: The column or columns that identify an entity within a snapshot.
+            track: The columns whose change opens a version; by default all. The others are updated in place.
+            at: The snapshot's time, by default now; or the column that dates several, which is not stored.
+            deletes: By default a key that a snapshot lacks is closed. False lets the data leave out keys and
+                columns, as when each row has its own time. True closes keys even if most of them are absent
+                from one date of the `at` column to the next, which is otherwise refused.
+            allow_empty: Let an empty snapshot close every key.
+            references: For a column, the column that must hold each of its values, as layer.table.column.
+
+        Example:
+            stage.history("curated.customers", stage.table("staging.customers"), key="id", track="city")
+        """
+        workspace = self._workspace
+        with workspace.drafting(table, "history") as drafting:
+            entry = HistoryEntry(**self._fields(drafting, references), allow_empty=allow_empty)
+            query = self._query(drafting, data)
+            with workspace.working(drafting.work):
+                workspace.add(snapshots.history(workspace, drafting, entry, query, key, track, at, deletes))
+        return workspace.look(drafting)
+
+    def view(self, table: str, expression: "ibis.Table", *, references: References = None) -> "ibis.Table":
+        """Draft a view, and return it as it will look.
+
+        Args:
+            table: The view, as layer.table.
+            expression: An Ibis table from `table` or `sql`, over tables that the kit publishes.
+            references: For a column, the column that must hold each of its values, as layer.table.column.
+
+        Example:
+            stage.view("staging.large_orders", stage.sql("select * from staging.orders where cents > 9999"))
+        """
+        workspace = self._workspace
+        with workspace.drafting(table, "view") as drafting, workspace.lock:
+            entry = ViewEntry(**self._fields(drafting, references))
+            workspace.add_view(writing.view(workspace, drafting.catalog, entry, expression))
+        return workspace.look(drafting)
+
+    def _fields(self, drafting: Drafting, references: References) -> dict[str, Any]:
+        """What entries of every kind have."""
+        if not isinstance(references, Mapping | None):
+            raise ConfigError('references= maps columns to others, such as {"shop_id": "staging.shops.id"}.')
+        return {
+            "name": drafting.table,
+            "owner": self.name,
+            "code": self._workspace.code,
+            "references": dict(references or {}),
+        }
+
+    def _query(self, drafting: Drafting, data: Any) -> Query:
+        stored = drafting.catalog.stored(drafting.table)
+        with self._workspace.lock:
+            query = query_of(
+                self._workspace.backend, data, stored.shape if stored else (), drafting.work.new_folder()
+            )
+        if query.spooled:
+            drafting.work.adopt(query.select)
+        return query
 
     def table(self, name: str) -> "ibis.Table":
-        """A table as it will look after `publish()`."""
+        """A table as it will look after `publish()`. It follows later drafts, and still works afterwards.
+
+        Args:
+            name: The table, as layer.table.
+
+        Example:
+            stage.table("raw.orders").head().to_pandas()
+        """
         return self._workspace.table(name)
 
     def sql(self, query: str, dialect: str | None = None) -> "ibis.Table":
-        """A SELECT over tables as they will look. `dialect` overrides the project's sql_dialect."""
+        """One SELECT over tables as they will look, as an Ibis table.
+
+        Args:
+            query: The SQL, which names tables as layer.table.
+            dialect: "duckdb" or "snowflake". By default the project's sql_dialect.
+
+        Example:
+            stage.write("staging.orders", stage.sql("select id, cents from raw.orders"), key="id")
+        """
         return self._workspace.sql(query, dialect)
 
     def changes(self, name: str, by: Names = None) -> "ibis.Table":
-        """The rows of each group (default: each key) that changed since this stage last read the table."""
-        return self._workspace.changes(
-            table_name(name, self.project.layers), names(by), self._loader.full_refresh
-        )
+        """The rows of each group that had an insert, an update or a delete since this stage last read it.
+
+        Args:
+            name: The table, as layer.table.
+            by: The columns that form a group. By default the table's key.
+
+        Example:
+            changed = stage.changes("staging.orders", by="shop")
+            stage.write("analytics.shops", changed.group_by("shop").agg(cents=_.cents.sum()), key="shop")
+        """
+        with self._workspace.lock:
+            return self._workspace.changes(table_name(name, self.project.layers), names(by))
 
     def check(self) -> "gates.Report":
-        """Run the gates, and publish nothing."""
-        return self._publisher.check()
+        """Run the drafts' gates, and publish nothing.
+
+        Example:
+            stage.check().failing("staging.orders").to_pandas()
+        """
+        return publishing.check(self._workspace)
 
     def publish(self, confirm: str | None = None) -> Receipt:
-        """Gate every draft, and commit them in one transaction. `confirm` names a protected target."""
-        return self._publisher.publish(confirm)
+        """Gate every draft, and commit them all in one transaction. After Ctrl-C, call it again.
+
+        Args:
+            confirm: The target's name, to publish to a protected one outside `kit run`.
+
+        Example:
+            stage.publish()["staging.orders"].inserted
+        """
+        return publishing.publish(self._workspace, confirm)
 
     def send(self, sink: Any, table: str, preview: bool = False) -> Any:
-        """Send a keyed table's changed rows once `publish()` has succeeded. A preview sends nothing."""
-        return self._publisher.send(sink, table_name(table, self.project.layers), preview)
+        """Send a table's new and changed rows to an API, once `publish()` has succeeded.
+
+        Args:
+            sink: Where to, from `api.sink`.
+            table: A table that has a key.
+            preview: Return the first request's body, and send nothing.
+
+        Example:
+            stage.send(crm.sink("contacts"), "analytics.contacts")
+        """
+        return publishing.send(self._workspace, sink, table_name(table, self.project.layers), preview)
 
     def save_suite(self, table: str, suite: Any) -> "Path":
-        """Save a Great Expectations suite, or a list of expectations, as the table's gate."""
-        self._workspace.saved_suites.add(table_name(table, self.project.layers))
+        """Save a table's gate under expectations/, and return the file's path.
+
+        Args:
+            table: The table, as layer.table.
+            suite: A Great Expectations suite, or a list of expectations.
+
+        Example:
+            stage.save_suite("staging.orders", [gxe.ExpectColumnValuesToNotBeNull(column="city")])
+        """
+        self._workspace.note_suite(table_name(table, self.project.layers))
         return gates.save_suite(self.project, table, suite)
 
     @property
@@ -137,7 +279,8 @@ class Stage(Shown):
         return self.warehouse.session
 
     def blocks(self) -> Iterator[Block]:
-        drafted = self._publisher.receipts()
+        self._workspace.recover()
+        drafted = publishing.receipts(self._workspace)
         state = "drafted, not yet published" if drafted else "nothing drafted"
         yield f"Stage {self.name} on {self.target.name} ({self.target.engine}): {state}"
         yield from table_blocks(drafted)
@@ -153,7 +296,22 @@ def stage(
     reset_cursor: bool = False,
     keep_cursor: bool = False,
 ) -> Stage:
-    """The stage "layer/name". The keywords do what the flags of `kit run` do; `params` fill suite parameters."""
+    """Open a stage, which drafts the tables of one layer and publishes them together.
+
+    Args:
+        name: The stage, as layer/name. Under `kit run` it is the notebook's, and may be left out.
+        target: Its name in kit.toml. By default the run's, else KIT_TARGET, else default_target.
+        params: Values for the parameters of suites.
+        full_refresh: Read every source in full, and replace its table.
+        backfill: Read the range that each cursor declares, and leave the saved cursor where it is.
+        reset_cursor: Start again where a source's definition has changed.
+        keep_cursor: Carry on from the saved cursor although a source's definition has changed.
+
+    Example:
+        stage = kit.stage("raw/shop")
+        stage.load("raw.orders", [{"id": 1}], key="id")
+        stage.publish()
+    """
     project, run = load_project(), current_run()
     if run and target not in (None, run.target):
         raise ConfigError(
@@ -168,11 +326,13 @@ def stage(
         full_refresh = full_refresh or run.full_refresh or run.reconcile is not None
         backfill = backfill or run.backfill
         reset_cursor, keep_cursor = reset_cursor or run.reset_cursor, keep_cursor or run.keep_cursor
-    workspace = Workspace(
-        project, chosen, name, run, {**chosen.params, **(run.params if run else {}), **(params or {})}
+    options = StageOptions(
+        params={**chosen.params, **(run.params if run else {}), **(params or {})},
+        full_refresh=full_refresh,
+        backfill=backfill,
+        on_new_definition="reset" if reset_cursor else "keep" if keep_cursor else "stop",
     )
-    on_new_definition = "reset" if reset_cursor else "keep" if keep_cursor else "stop"
-    return Stage(workspace, Loader(workspace, full_refresh, backfill, on_new_definition))
+    return Stage(Workspace(project, chosen, name, run, options))
 
 
 def _one_of(argument: str, value: str | None, *valid: str) -> None:

@@ -1,74 +1,119 @@
-"""A stage's drafts, and tables as they will look with them."""
+"""The one owner of a stage's state: its drafts, and tables as they will look with them.
 
-from collections.abc import Iterator, Sequence
+Loading, writing and publishing are functions that read a workspace and call its methods.
+"""
+
+import shutil
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 from kit.engines.base import Shape
-from kit.engines.catalog import STAMP, Catalog, Entry
-from kit.project.config import Project, Target
-from kit.project.context import Notice, RunContext, TableReceipt
+from kit.engines.catalog import STAMP, Catalog
+from kit.engines.entries import TableEntry, ViewEntry, update
+from kit.project.config import Project, Target, choose_target
+from kit.project.context import Notice, Outcome, RunContext, add_receipts, command
 from kit.project.errors import ConfigError, KitError, nearest
 from kit.sources.base import Extract, Source
 from kit.stages.evaluating import Query, from_ibis
 from kit.stages.incremental import Feed, changed_groups, code_hash, feed_select
 from kit.stages.reader import Reader
-from kit.store.commit import THIS_COMMIT, UNCHANGED
+from kit.store.commit import THIS_COMMIT, UNCHANGED, Commit
 from kit.store.draft import Draft
-from kit.store.pending import GateInputs, Pending, update
+from kit.store.pending import GateInputs, Pending
+from kit.store.prepare import follow_suite, prepare
+from kit.store.receipt import Receipt
+from kit.store.work import Work
 from kit.values.names import COMMIT, FILE, PREFIX, table_name
 
 if TYPE_CHECKING:
     import ibis
 
+_SPENT = "gate-failed"  # a file in a spool that must not be resumed
 
-@dataclass
+
+@dataclass(frozen=True, kw_only=True)
+class StageOptions:
+    params: Mapping[str, Any]
+    full_refresh: bool
+    backfill: bool
+    on_new_definition: Literal["stop", "keep", "reset"]
+
+
+@dataclass(frozen=True)
+class Drafting:
+    """One call that drafts a table."""
+
+    table: str
+    catalog: Catalog  # as it was when the call began
+    work: Work  # it goes to the draft, or is released if the call fails
+
+
+@dataclass(frozen=True)
 class Drafted:
     pending: Pending
-    work: set[str] = field(default_factory=set)  # relations to release with it
-    source: Source | None = None
+    work: Work
+    notices: Sequence[Notice] = ()
+    source: Source | None = None  # these three are a load's
     extract: Extract | None = None
     mode: str | None = None
-    read: TableReceipt | None = None  # the source's counts
-    notices: list[Notice] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class LoadBatch:
+    """What the loads between two publishes share."""
+
+    started: datetime  # "now" for every cursor
+    shared: dict[Any, Any] = field(default_factory=dict)  # the sources' own, such as a parent's pages
 
 
 class Workspace(Reader):
     def __init__(
-        self, project: Project, target: Target, name: str, run: RunContext | None, params: dict[str, Any]
+        self, project: Project, target: Target, name: str, run: RunContext | None, options: StageOptions
     ):
-        self.name, self.layer, self.run = name, name.partition("/")[0], run
+        self.name, self.layer, self.run, self.options = name, name.partition("/")[0], run, options
         super().__init__(project, target, self.layer, f"kit run={run.id if run else 'none'} stage={name}")
         self.code = code_hash(project.notebook(name))
-        self.inputs = GateInputs(self.translate, params)
+        self.inputs = GateInputs(self.translate, options.params)
+        self.lock = threading.RLock()  # sources read in parallel, and all else takes turns
         self.drafts: dict[str, Drafted] = {}
-        self.views: dict[str, Entry] = {}
+        self.views: dict[str, ViewEntry] = {}
         self.feeds: dict[str, Feed] = {}  # by the name that stands for each in queries
-        self.reads: set[str] = set()
+        self.sends: dict[tuple[int, str], Any] = {}  # the sinks that wait for a publish, by id and table
         self.saved_suites: set[str] = set()  # the tables whose suites this notebook writes
+        self.published = False  # and drafted nothing since
+        self._reads: set[str] = set()
+        self._notices: list[Notice] = []
+        self._committed_feeds = 0
+        self._batch: LoadBatch | None = None
+        self._loaded: set[str] = set()  # since the last publish
+        self._in_doubt: tuple[Commit, Receipt] | None = None
+
+    # Reading
+
+    def catalog(self) -> Catalog:
+        self.recover()
+        return super().catalog()
 
     def stand_in(self, table: str) -> str | None:
+        self.recover()
         if table in self.drafts:
             return self.drafts[table].pending.change.result()
         if table in self.feeds:
             return self._feed_rows(self.feeds[table], self.feeds[table].groups, self.feeds[table])
-        view = self.views.get(table) or (self._catalog.entries.get(table) if self._catalog else None)
-        if view and view.definition and (table in self.views or any(map(self.stand_in, view.reads))):
-            import sqlglot
-
-            return self.backend.render(
-                sqlglot.parse_one(view.definition, read=self.warehouse.dialect.engine)
-            ).select
+        view = self.views.get(table) or (self._catalog.view(table) if self._catalog else None)
+        if view and (table in self.views or any(map(self.stand_in, view.reads))):
+            return self.render_view(view, self.stand_in)
         return super().stand_in(table)
 
-    def changes(self, table: str, by: Sequence[str], everything: bool) -> "ibis.Table":
+    def changes(self, table: str, by: Sequence[str]) -> "ibis.Table":
         catalog = self.catalog()
-        shape, drafted, stored = (
-            self.shape(catalog, table),
-            self.drafts.get(table),
-            catalog.entries.get(table),
-        )
+        shape, drafted, stored = self.shape(catalog, table), self.drafts.get(table), catalog.stored(table)
+        self.note_read(catalog, table)
         by = by or (
             drafted.pending.change.draft.key if drafted else (stored.key or stored.by) if stored else ()
         )
@@ -82,7 +127,9 @@ class Workspace(Reader):
             )
         place, typed = catalog.entries.get(self.name), {name: shape[name] for name in by}
         since = place.reads.get(table) if place and place.code == self.code else None
-        groups = None if everything or drafted else changed_groups(catalog, table, typed, since)
+        groups = (
+            None if self.options.full_refresh or drafted else changed_groups(catalog, table, typed, since)
+        )
         by_key = bool(stored and stored.key and set(stored.key) <= set(by))
         alias = f"kit_changes_{len(self.feeds)}"
         self.feeds[alias] = Feed(table, typed, since, catalog.head, groups, by_key)
@@ -99,7 +146,8 @@ class Workspace(Reader):
         rows = {
             name: self._feed_rows(feed, groups, next(iter(feeds.values()))) for name, feed in feeds.items()
         }
-        return from_ibis(self.backend, query.expression, lambda name: rows.get(name) or self.stand_in(name))
+        again = from_ibis(self.backend, query.expression, lambda name: rows.get(name) or self.stand_in(name))
+        return again.named_like(self.warehouse, query.shape)
 
     def _feed_rows(self, feed: Feed, groups: str | None, named_as: Feed) -> str:
         whole = self.stand_in(feed.table) or f"SELECT * FROM {self.warehouse.dialect.table(feed.table)}"
@@ -112,26 +160,29 @@ class Workspace(Reader):
 
     def shape(self, catalog: Catalog, table: str) -> Shape:
         if table in self.drafts:
-            return self.drafts[table].pending.change.layout.shape | STAMP
+            return self.drafts[table].pending.layout.shape | STAMP
         if table in self.views:
             return self.views[table].shape
         shape = catalog.shape(table)
         if shape is None:
             raise catalog.no_such(table, *self.drafts, *self.views)
-        self._refuse_unordered_read(catalog.entries.get(table))
-        self.reads.add(table)
         return shape
 
-    def _refuse_unordered_read(self, entry: Entry | None) -> None:
-        if entry is None or self.run is None or self.run.upstream is None:
+    def note_read(self, catalog: Catalog, table: str) -> None:
+        if table in self.drafts or table in self.views:
             return
-        if entry.owner not in (self.name, *self.run.upstream) and self.project.notebook(entry.owner):
+        entry, run = catalog.entries.get(table), self.run
+        unordered = (
+            entry and run and run.upstream is not None and entry.owner not in (self.name, *run.upstream)
+        )
+        if entry and unordered and self.project.notebook(entry.owner):
             raise ConfigError(
                 f"{self.name} reads {entry.name}, but its writer {entry.owner} is not upstream of it, "
                 "so it could read stale rows.",
                 UNCHANGED,
                 f'In kit.toml, add "{entry.owner}" to `needs` under [stages."{self.name}"].',
             )
+        self._reads.add(table)
 
     def versions(self, catalog: Catalog, tables: set[str]) -> dict[str, int]:
         """The version at which each table is being read."""
@@ -142,36 +193,49 @@ class Workspace(Reader):
         }
         return found | {self.feeds[name].table: self.feeds[name].until for name in tables & self.feeds.keys()}
 
+    def look(self, drafting: Drafting) -> "ibis.Table":
+        """A drafted table or view, as it will look."""
+        with self.lock:
+            return self.named(drafting.table, self.shape(drafting.catalog, drafting.table))
+
+    # Drafting
+
     @contextmanager
-    def drafting(self, name: str, kind: str) -> Iterator[tuple[Catalog, Entry]]:
+    def drafting(self, name: str, kind: str) -> Iterator[Drafting]:
         """Check that this stage may write the table. If drafting fails, no earlier draft of it stays."""
-        table = table_name(name, self.project.layers)
+        table, work = table_name(name, self.project.layers), Work(self.warehouse)
+        choose_target(self.project, self.target)  # for a generator or a hook that calls kit.secret
         try:
-            catalog = self.catalog()
-            self._refuse_foreign(catalog, table, kind)
-            yield catalog, Entry(name=table, owner=self.name, kind=kind, code=self.code)  # type: ignore[arg-type]
+            with self.lock:
+                catalog = self.catalog()
+                self.mark_published(False)
+                self._refuse_foreign(catalog, table, kind)
+            yield Drafting(table, catalog, work)
         except BaseException as error:
-            self.discard(table)
+            with self.lock:
+                work.release()
+                self.discard(table)
             if isinstance(error, KitError):
                 error.state = error.state or f"{table} was not drafted. {UNCHANGED}"
             raise
 
     def _refuse_foreign(self, catalog: Catalog, table: str, kind: str) -> None:
-        stored = catalog.entries.get(table)
+        stored, target = catalog.entries.get(table), self.target.name
         if not table.startswith(f"{self.layer}."):
             raise ConfigError(
                 f"{self.name} is a stage of the {self.layer} layer, and cannot write {table}.",
                 next_step=f"Name the table {self.layer}.{table.partition('.')[2]}, or move the work to its layer.",
             )
         if stored and stored.owner != self.name:
+            adopt = command("adopt", table, self.name, target=target)
             raise ConfigError(
                 f"{table} belongs to the stage {stored.owner}.",
-                next_step=f"Choose another name, or hand it over with `kit adopt {table} {self.name}`.",
+                next_step=f"Choose another name, or hand it over with {adopt}.",
             )
         if stored and stored.kind != kind:
             raise ConfigError(
                 f"{table} is stored as a {stored.kind}, and cannot be drafted as a {kind}.",
-                next_step=f"Choose another name, or remove it with `kit drop {table}`.",
+                next_step=f"Choose another name, or remove it with {command('drop', table, target=target)}.",
             )
         # A crash before a first commit leaves an empty table of ours.
         if not stored and (found := catalog.shapes.get(table)):
@@ -182,28 +246,146 @@ class Workspace(Reader):
                     next_step="Choose another name, or rename that table.",
                 )
 
-    def add(self, catalog: Catalog, draft: Draft, entry: Entry, work_before: set[str]) -> Drafted:
-        """Put a draft in the place of any earlier one. Work made since `work_before` goes with it."""
+    def begin_load(self, drafting: Drafting) -> tuple[LoadBatch, Path]:
+        """What a source shares with the stage's other loads, and the folder for its spool."""
+        with self.lock:
+            again = drafting.table in self._loaded  # a cell that is run again reads again
+            self.discard(drafting.table)
+            self._loaded.add(drafting.table)
+            if self._batch is None or again:
+                self._batch = LoadBatch(self.run.started if self.run else datetime.now(UTC))
+            if self.run is None or again:
+                return self._batch, drafting.work.new_folder()
+            # A run's spool has a fixed place, and outlives a failure, so that a resumed run finds it.
+            folder = self._run_spool(drafting.table)
+            ours = folder / f"run-{self.run.started.timestamp()}"  # a resumed run keeps the first try's time
+            if not (self.run.resume and ours.exists()) or (folder / _SPENT).exists():
+                shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(exist_ok=True)
+            ours.touch()
+            return self._batch, folder
+
+    def _run_spool(self, table: str) -> Path:
+        return self.project.private("spool", self.target.name) / table
+
+    def forbid_resume(self) -> None:
+        """After a failed gate the next try must fetch again, but this process may still look at its drafts."""
+        for table in self._loaded:
+            (self._run_spool(table) / _SPENT).touch()
+
+    @contextmanager
+    def working(self, work: Work) -> Iterator[None]:
+        """Take a turn at the warehouse. The work tables that are made inside belong to `work`."""
+        with self.lock, self.warehouse.hold(), work.collect():
+            yield
+
+    def prepare(self, catalog: Catalog, draft: Draft, entry: TableEntry) -> Pending:
         if draft.append and self.run and entry.state is None:
             # With no cursor to tell, a retry or a resume would add again what an earlier try committed.
-            entry = update(entry, appended=(self.run.started, len(self.run.read_outcome().commits)))
-            done = catalog.entries[entry.name].appended if entry.name in catalog.entries else None
-            if done and entry.appended and done[0] == self.run.started and done >= entry.appended:
-                draft = replace(draft, rows=f"(SELECT * FROM {draft.rows} AS again WHERE FALSE)")
-                entry = update(entry, appended=done)
-        with self.warehouse.hold():
-            pending = Pending(catalog, draft, entry, self.inputs)
-        self.discard(draft.table)
-        self.drafts[draft.table] = Drafted(pending, self.warehouse.work.keys() - work_before)
-        return self.drafts[draft.table]
+            this = self.run.started, len(self.run.read_outcome().commits)
+            done = stored.appended if (stored := catalog.stored(entry.name)) else None
+            if done and done[0] == self.run.started and done >= this:
+                draft, this = replace(draft, rows=f"(SELECT * FROM {draft.rows} AS again WHERE FALSE)"), done
+            entry = update(entry, appended=this)
+        return prepare(catalog, draft, entry, None if self.run and not self.run.gates else self.inputs)
 
-    def look(self, table: str) -> "ibis.Table":
-        """A drafted table or view, as it will look."""
-        assert self._catalog is not None
-        return self.named(table, self.shape(self._catalog, table))
+    def add(self, drafted: Drafted) -> None:
+        """Put a draft in the place of any earlier one."""
+        with self.lock:
+            self.discard(drafted.pending.entry.name)
+            self.drafts[drafted.pending.entry.name] = drafted
+
+    def add_view(self, view: ViewEntry) -> None:
+        self.views[view.name] = view
+
+    def follow_suites(self) -> None:
+        for table, drafted in self.drafts.items():
+            with self.working(drafted.work):
+                self.drafts[table] = replace(drafted, pending=follow_suite(drafted.pending))
 
     def discard(self, *tables: str) -> None:
-        dropped = [self.drafts.pop(table) for table in tables if table in self.drafts]
-        self.warehouse.release([relation for drafted in dropped for relation in drafted.work])
         for table in tables:
             self.views.pop(table, None)
+            if drafted := self.drafts.pop(table, None):
+                drafted.work.release()
+            if self._batch and table in self._loaded:  # what its source shared may lie in its spool
+                self._batch = LoadBatch(self._batch.started)
+
+    def note_suite(self, table: str) -> None:
+        self.saved_suites.add(table)
+
+    # Publishing
+
+    def has_changes(self) -> bool:
+        return bool(self.drafts or self.views or len(self.feeds) > self._committed_feeds)
+
+    def commit(self, commit: Commit, receipt: Receipt) -> None:
+        """Apply a commit, put its id in the receipt, and drop the drafts."""
+        self._in_doubt = commit, receipt
+        try:
+            receipt.commit = commit.apply()
+        except KitError as error:
+            if error.commit_status == "none":
+                self._in_doubt = None
+            raise
+        self._committed(receipt)
+
+    def recover(self) -> None:
+        """After Ctrl-C or a lost connection inside a publish, find out whether the drafts were committed."""
+        if self._in_doubt is None:
+            return
+        with self.lock:
+            if self._in_doubt:
+                commit, receipt = self._in_doubt
+                receipt.commit = commit.recover()
+                self._committed(receipt)
+
+    def _committed(self, receipt: Receipt) -> None:
+        self._catalog = None
+        if receipt.commit is not None:
+            self._committed_feeds = len(self.feeds)
+            with self.outcome() as outcome:
+                if receipt.commit not in outcome.commits:
+                    outcome.commits.append(receipt.commit)
+                    add_receipts(outcome.tables, receipt.tables)
+                    outcome.notices += receipt.notices
+            self.clear()
+        self._in_doubt = None
+
+    def clear(self) -> None:
+        """Drop every draft and spool."""
+        for drafted in self.drafts.values():  # first, so that a call that is cut short can be made again
+            drafted.work.release()
+        for table in self._loaded if self.run else ():
+            shutil.rmtree(self._run_spool(table), ignore_errors=True)
+        self.drafts, self.views, self._loaded, self._batch = {}, {}, set(), None
+
+    def queue_send(self, sink: Any, table: str) -> None:
+        self.mark_published(False)
+        self.sends[id(sink), table] = sink
+
+    def unqueue_send(self, sink: Any, table: str) -> None:
+        del self.sends[id(sink), table]
+
+    def add_notice(self, notice: Notice) -> None:
+        """For the next publish's receipt."""
+        self._notices.append(notice)
+
+    def take_notices(self) -> list[Notice]:
+        notices, self._notices = self._notices, []
+        return notices
+
+    def mark_published(self, published: bool) -> None:
+        self.published = published
+        with self.outcome() as outcome:
+            outcome.published = published
+
+    @contextmanager
+    def outcome(self) -> Iterator[Outcome]:
+        """The run's record of this stage. It is read anew, as a notebook may open its stage twice."""
+        with self.lock:
+            outcome = self.run.read_outcome() if self.run else Outcome()
+            yield outcome
+            if self.run:
+                outcome.reads = sorted({*outcome.reads, *self._reads})
+                self.run.write_outcome(outcome)

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from kit import gates
 from kit.engines.base import Warehouse
-from kit.engines.catalog import Catalog, Entry
+from kit.engines.catalog import Catalog
+from kit.engines.entries import TableEntry, ViewEntry, update
 from kit.engines.slices import Matching, Whole
 from kit.project.context import Notice
 from kit.project.errors import ConfigError
@@ -12,9 +13,8 @@ from kit.stages import evaluating
 from kit.stages.evaluating import Query
 from kit.stages.incremental import Feed, groups_to_rewrite
 from kit.stages.loading import key_for
-from kit.stages.workspace import Workspace
+from kit.stages.workspace import Drafted, Drafting, Workspace
 from kit.store.draft import Draft
-from kit.store.pending import update
 from kit.store.quarantine import held_count
 
 if TYPE_CHECKING:
@@ -22,9 +22,15 @@ if TYPE_CHECKING:
 
 
 def write(
-    workspace: Workspace, catalog: Catalog, entry: Entry, query: Query, key: Any, mode: str | None, by: Any
-) -> None:
-    warehouse, stored = workspace.warehouse, catalog.entries.get(entry.name)
+    workspace: Workspace,
+    drafting: Drafting,
+    entry: TableEntry,
+    query: Query,
+    key: Any,
+    mode: str | None,
+    by: Any,
+) -> Drafted:
+    warehouse, catalog, stored = workspace.warehouse, drafting.catalog, drafting.catalog.stored(entry.name)
     feeds, replaces = workspace.feeds_of(query), mode in (None, "replace")
     keyed = key_for(mode, query.resolve(key, "key"), entry.name, stored, partial=bool(by and not feeds))
     if mode is None and workspace.feeds and not feeds and not query.traced:
@@ -41,7 +47,6 @@ def write(
         slice_ = Whole() if groups is None else Matching(entry.by, groups, next(iter(feeds.values())).by)
     elif feeds and stored is None:
         query = workspace.over_groups(query, None)
-    before = set(warehouse.work)
     rows = query.evaluate(warehouse)
     if by and replaces and not feeds:
         entry = update(entry, by=query.resolve(by, "by"))
@@ -56,21 +61,20 @@ def write(
         key=keyed,
         slice=slice_,
         append=mode == "append",
+        partial=mode == "merge",
         exact_columns=isinstance(slice_, Whole) and bool(query.columns),
     )
-    drafted = workspace.add(catalog, draft, entry, before)
-    drafted.notices = [
-        Notice("info", entry.name, doubt) for doubt in _empty_picks(warehouse, query, rows, stored)
-    ]
+    notices = [Notice("info", entry.name, doubt) for doubt in _empty_picks(warehouse, query, rows, stored)]
+    return Drafted(workspace.prepare(catalog, draft, entry), drafting.work, notices)
 
 
-def _empty_picks(warehouse: Warehouse, query: Query, rows: str, stored: Entry | None) -> list[str]:
+def _empty_picks(warehouse: Warehouse, query: Query, rows: str, stored: TableEntry | None) -> list[str]:
     """A mistyped path finds nothing, like a field that is not sent yet. It is said once, for a new column."""
     if query.expression is None:
         return []
     from kit.query.pick import Pick
 
-    labels = {pick.label.partition(" (")[0]: pick.label for pick in query.expression.op().find(Pick)}
+    labels = {pick.output: pick.label for pick in query.expression.op().find(Pick)}
     new = [c for c in query.columns if c.field in labels and not (stored and c.name in stored.shape)]
     if not new:
         return []
@@ -98,13 +102,13 @@ def _group_columns(table: str, query: Query, feeds: list[Feed], by: Any) -> tupl
 
 
 def _groups(
-    workspace: Workspace, catalog: Catalog, entry: Entry, query: Query, feeds: dict[str, Feed]
+    workspace: Workspace, catalog: Catalog, entry: TableEntry, query: Query, feeds: dict[str, Feed]
 ) -> str | None:
     """The groups whose rewrite brings the table up to date; None where only a rebuild is sure to."""
     from kit.stages.locality import keeps_groups_apart
 
     stored, given = (
-        catalog.entries.get(entry.name),
+        catalog.stored(entry.name),
         {column.name: column.field or "" for column in query.columns},
     )
     if not query.traced or stored is None or list(stored.shape) != list(query.shape):
@@ -123,11 +127,12 @@ def _groups(
     return groups_to_rewrite(catalog, entry, list(feeds.values()), others)
 
 
-def view(workspace: Workspace, catalog: Catalog, entry: Entry, expression: "ibis.Table") -> None:
-    gates.refuse_suite_for_view(workspace.project, entry.name)
+def view(workspace: Workspace, catalog: Catalog, entry: ViewEntry, expression: "ibis.Table") -> ViewEntry:
+    gates.load_suite(workspace.project, entry.name, entry.references)  # to refuse a wrong one now
     query = Query("", [], traced=False)
     if evaluating.is_ibis(expression):
         query = evaluating.from_ibis(workspace.backend, expression, lambda name: None)
+        query = query.named_like(workspace.warehouse, catalog.entries.get(entry.name, entry).shape)
     reads = workspace.versions(catalog, query.reads)
     ungated = reads.keys() - {*catalog.tables(), *workspace.drafts, *workspace.views}
     circular = any(entry.name in catalog.bases(name) for name in reads)
@@ -136,8 +141,7 @@ def view(workspace: Workspace, catalog: Catalog, entry: Entry, expression: "ibis
             f"The view {entry.name} must be an Ibis expression over other tables that the kit has gated.",
             next_step="Build it from stage.table or stage.sql, or store the rows with stage.write.",
         )
-    workspace.discard(entry.name)
-    workspace.views[entry.name] = update(
+    return update(
         entry,
         commit=catalog.entries.get(entry.name, entry).commit,
         columns=tuple(query.stored_columns()),

@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 from kit.engines.base import Shape
-from kit.engines.catalog import STAMP, Catalog, Entry
+from kit.engines.catalog import STAMP, Catalog
 from kit.engines.dialect import Dialect
+from kit.engines.entries import TableEntry
 from kit.engines.slices import NULL_SAFE, Matching, Whole, in_slice
 from kit.project.errors import GateError
 from kit.store.columns import Layout
@@ -29,8 +30,8 @@ class Change:
     deleted: int = 0
 
     @property
-    def stored(self) -> Entry | None:
-        return self.catalog.entries.get(self.draft.table)
+    def stored(self) -> TableEntry | None:
+        return self.catalog.stored(self.draft.table)
 
     @property
     def rows(self) -> int:
@@ -71,10 +72,18 @@ class Change:
         return f"{stored} UNION ALL {self.narrowed(f'{self.added()} AS added')}"
 
 
+@dataclass(frozen=True)
+class Write:
+    """A change, and the entry that the table has after it."""
+
+    change: Change
+    entry: TableEntry
+
+
 def compute_change(catalog: Catalog, draft: Draft, layout: Layout, count: KeyCount) -> Change:
     """Compare a draft, already in the layout's wide columns, with the stored table."""
     warehouse, sql, wide = catalog.warehouse, catalog.warehouse.dialect, layout.wide
-    stored, whole = catalog.entries.get(draft.table), isinstance(draft.slice, Whole)
+    stored, whole = catalog.stored(draft.table), isinstance(draft.slice, Whole)
     change = Change(
         catalog=catalog,
         draft=draft,
@@ -106,7 +115,7 @@ def compute_change(catalog: Catalog, draft: Draft, layout: Layout, count: KeyCou
     if replaced and draft.spare:
         replaced = without(sql, replaced, draft.spare, draft.key)
     if by_key:
-        select = keyed_delta(sql, draft.rows, old, replaced, draft.key, wide, None if whole else draft.order)
+        select = keyed_delta(sql, draft, old, replaced, wide)
         tally = "SUM(kit_new * (1 - kit_old)), SUM(kit_new * kit_old), SUM((1 - kit_new) * kit_old)"
     elif replaced:
         select, tally = unkeyed_delta(sql, draft.rows, replaced, wide), "SUM(kit_new), 0, SUM(kit_old)"
@@ -123,13 +132,16 @@ def compute_change(catalog: Catalog, draft: Draft, layout: Layout, count: KeyCou
 def _within_reach(sql: Dialect, draft: Draft, old: str, wide: Shape) -> str:
     """A SELECT of the stored rows that a keyed draft can touch. Scattered keys make each pass read most
     of a table's blocks, so later steps work on a copy of these."""
-    part = draft.slice
-    if isinstance(part, Matching) and set(part.columns) <= set(draft.key):
+    part, rows = draft.slice, draft.rows
+    if tombstones := draft.deletions(sql, wide):
+        key = sql.names(draft.key)
+        rows = f"(SELECT {key} FROM {rows} AS n UNION ALL SELECT {key} FROM {tombstones} AS t)"
+    if isinstance(part, Matching) and not part.outside and set(part.columns) <= set(draft.key):
         typed = zip(part.shape.items(), part.columns, strict=True)
         groups = ", ".join(sql.convert(sql.name(own), type_, wide[name]) for (own, type_), name in typed)
-        incoming = f"SELECT {sql.names(part.columns)} FROM {draft.rows} AS n"
+        incoming = f"SELECT {sql.names(part.columns)} FROM {rows} AS n"
         pooled = f"{incoming} UNION SELECT {groups} FROM {part.relation} AS m"
         return f"SELECT o.* FROM {old} AS o JOIN ({pooled}) AS g ON {equal(sql, part.columns, 'o', 'g')}"
-    keyed = f"(SELECT o.* FROM {old} AS o JOIN {draft.rows} AS n ON {equal(sql, draft.key, 'o', 'n')})"
+    keyed = f"(SELECT o.* FROM {old} AS o JOIN {rows} AS n ON {equal(sql, draft.key, 'o', 'n')})"
     parts = in_slice(sql, old, wide, part), in_slice(sql, keyed, wide, part, inside=False)
     return " UNION ALL ".join(f"SELECT * FROM {one} AS p" for one in parts)

@@ -1,6 +1,6 @@
-"""Steps 3 to 5 of the write path: DDL, the one transaction, and tidying up."""
+"""Committing: DDL that widens, the one transaction, and DDL that tidies up."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -16,19 +16,19 @@ from kit.engines.catalog import (
     STAMP,
     VERSIONS,
     Catalog,
-    Entry,
     save_entries,
     side_table,
     take_lock,
 )
-from kit.project.errors import ConfigError, ConflictError, KitError, WarehouseError
+from kit.engines.entries import CatalogEntry, TableEntry, ViewEntry, update
+from kit.project.errors import ConflictError, KitError, WarehouseError
+from kit.store.change import Write
 from kit.store.columns import Layout
-from kit.store.pending import Write, update
 from kit.values import types
 from kit.values.names import COMMIT
 
 UNCHANGED = "Nothing was published: the tables and cursors are as they were."
-THIS_COMMIT = -1  # in `Entry.reads`: the table was read as drafted in the same stage
+THIS_COMMIT = -1  # in an entry's `reads`: the table was read as drafted in the same stage
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Commit:
     run: str | None = None
     writes: list[Write] = field(default_factory=list)
     # Entries with no rows of their own: views, stages, new owners. Each `commit` is the version it replaces.
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[CatalogEntry] = field(default_factory=list)
     token: str = field(default_factory=lambda: uuid4().hex)
 
     def apply(self) -> int:
@@ -73,27 +73,40 @@ class Commit:
             self._find_out(error)
 
     def _find_out(self, error: CommitUnknownError) -> int:
-        warehouse, sql = self.warehouse, self.warehouse.dialect
         try:
-            with warehouse.transaction():
-                found = []
-                if HEAD in warehouse.shapes():
-                    # The lock row makes us wait for a COMMIT that is still under way.
-                    take_lock(warehouse)
-                    found = warehouse.rows(
-                        f"SELECT commit_id FROM {sql.table(COMMITS)} WHERE token = '{self.token}'"
-                    )
+            commit = self._look_up()
         except WarehouseError as second:
             raise WarehouseError(
                 f"COMMIT got no answer ({error.cause}), and asking again failed too: {second.cause}",
                 "It is not known whether the stage was published. It landed whole or not at all.",
                 "Run the stage again: it carries on from whatever was committed.",
+                commit_status="unknown",
             ) from None
-        if not found:
+        if commit is None:
             raise WarehouseError(
                 f"COMMIT failed and did not land: {error.cause}", UNCHANGED, "Run the stage again."
             )
-        return found[0][0]
+        return commit
+
+    def _look_up(self) -> int | None:
+        """This commit's id, if it landed."""
+        warehouse, sql = self.warehouse, self.warehouse.dialect
+        with warehouse.transaction():
+            if HEAD not in warehouse.shapes():
+                return None
+            take_lock(warehouse)  # waits for a COMMIT that is still under way
+            return warehouse.value(
+                f"SELECT MAX(commit_id) FROM {sql.table(COMMITS)} WHERE token = '{self.token}'"
+            )
+
+    def recover(self) -> int | None:
+        """After `apply` was cut short: if the commit landed, finish tidying up and give its id."""
+        commit = self._look_up()
+        if commit is not None and not self.warehouse.transactional_ddl:
+            catalog = Catalog.read(self.warehouse)
+            if all(catalog.entries[name].commit == commit for name in self._expected()):
+                self._tidy(catalog, commit)
+        return commit
 
     def _expected(self) -> dict[str, int]:
         written = {w.entry.name: w.change.stored.commit if w.change.stored else 0 for w in self.writes}
@@ -154,16 +167,17 @@ class Commit:
                 )
         commit = found["#head"]
         horizon = found["#expired"] if warehouse.target.keep_days else commit
-        entries = [self._write_table(catalog, write, commit, horizon) for write in self.writes]
+        entries: list[CatalogEntry] = [self._write_table(catalog, w, commit, horizon) for w in self.writes]
         for entry in self.entries:
             was = catalog.entries.get(entry.name)
-            same = was is not None and was.definition == entry.definition
+            view = catalog.view(entry.name)
+            redefined = isinstance(entry, ViewEntry) and view and view.definition != entry.definition
             entries.append(
                 update(
                     entry,
                     commit=commit,
                     created=was.created if was else commit,
-                    changed=was.changed if was and same else commit,
+                    changed=was.changed if was and not redefined else commit,
                 )
             )
         if entries:
@@ -178,7 +192,7 @@ class Commit:
             )
         return commit
 
-    def _write_table(self, catalog: Catalog, write: Write, commit: int, horizon: int) -> Entry:
+    def _write_table(self, catalog: Catalog, write: Write, commit: int, horizon: int) -> TableEntry:
         warehouse, sql, change = self.warehouse, self.warehouse.dialect, write.change
         stored, wide, undo = change.stored, change.layout.wide, side_table("undo", write.entry.name)
         table = sql.table(write.entry.name)
@@ -231,11 +245,11 @@ class Commit:
                     catalog.shapes[name] = wanted
 
         # A new view needs the new types, and an old one the old columns.
-        views = [entry for entry in self.entries if entry.definition]
+        views = [entry for entry in self.entries if isinstance(entry, ViewEntry)]
         if views:
             reshape(lambda layout: layout.wide | layout.shape)
         for view in views:
-            self.warehouse.define_view(view.name, view.definition or "")
+            self.warehouse.define_view(view.name, view.definition)
         reshape(lambda layout: layout.shape)
         for rejected in {
             side_table("rejected", write.entry.name) for write in self.writes
@@ -248,6 +262,7 @@ def _after(commit: int) -> Iterator[None]:
     try:
         yield
     except WarehouseError as error:
+        error.commit_status = "landed"
         error.state = (
             f"The rows and cursors were published as commit {commit}; views or columns are not yet tidied."
         )
@@ -269,13 +284,3 @@ def _holding_both(log: Shape, table: Shape) -> Shape:
         if both.setdefault(name, type_) != type_:
             both[name] = types.JSON if types.JSON in (both[name], type_) else types.TEXT
     return both
-
-
-def refuse_protected(warehouse: Warehouse, confirmed: Sequence[str | None]) -> None:
-    target = warehouse.target
-    if target.is_protected and target.name not in confirmed:
-        raise ConfigError(
-            f"The target {target.name} is protected.",
-            UNCHANGED,
-            f'Use `kit run`, or call publish(confirm="{target.name}"), or set KIT_CONFIRM={target.name}.',
-        )

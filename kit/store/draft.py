@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 from kit.engines.base import Shape
+from kit.engines.dialect import Dialect
 from kit.engines.slices import Matching, Slice
 from kit.values.types import Column
 
@@ -31,10 +33,15 @@ class Draft:
     columns: Sequence[Column]
     key: tuple[str, ...] = ()
     order: str | None = None  # a lower value never overwrites a higher one
+    order_limit: Any = None  # unless the higher one is above this
     slice: Slice | Matching = None
     append: bool = False  # add the rows even where their keys exist, for the gate to judge
     rereads: bool = False  # but not those that are stored already, just as they are
-    collapse: bool = False  # rows carry `_kit_seq`, and those that repeat a key give way to the last
+    collapse: bool = False  # rows carry `_kit_seq`, and of those with one key the newest wins
+    parts: Sequence[int] = ()  # the `_kit_seq` at which each page starts
+    last_wins: bool = False  # even among differing rows of one page, which are otherwise refused
+    tombstones: Matching | None = None  # keys to delete, each with its `order`
+    partial: bool = False  # a column that the rows lack keeps its stored values
     exact_columns: bool = False  # the table takes just these columns, instead of growing to hold them
     exact_types: Sequence[str] = ()  # or takes just the types of these
     spare: str | None = None  # a relation of keys whose stored rows stay, whatever the slice
@@ -45,3 +52,14 @@ class Draft:
     @property
     def shape(self) -> Shape:
         return {column.name: column.type for column in self.columns}
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """The columns that tell its rows apart: a key recurs in each snapshot."""
+        return (*self.key, AT) if self.snapshots else self.key
+
+    def deletions(self, sql: Dialect, shape: Shape) -> str | None:
+        """The relation of its tombstones in these columns, all null but for the key and `order`."""
+        if self.tombstones is None:
+            return None
+        return f"({sql.project(f'{self.tombstones.relation} AS t', self.tombstones.shape, shape)})"

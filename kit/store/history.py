@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from kit.engines.base import Shape
-from kit.engines.catalog import Catalog, Entry, side_table
+from kit.engines.catalog import Catalog, side_table
 from kit.engines.dialect import Dialect
+from kit.engines.entries import HistoryEntry
 from kit.engines.slices import Matching, Whole
-from kit.store.delta import differs
 from kit.store.draft import AT, Draft, Snapshots
-from kit.store.keys import equal, without
+from kit.store.keys import differs, equal, without
 from kit.values import types
 from kit.values.times import EPOCH
 from kit.values.types import PERIOD, Column
@@ -26,6 +26,13 @@ TICK = timedelta(microseconds=1)
 
 def to_ticks(time: datetime) -> int:
     return (time - EPOCH) // TICK
+
+
+def valid_then(sql: Dialect, version: str, row: str) -> str:
+    """The join condition that a version was valid at a row's `_kit_at`."""
+    at, never = f"{row}.{sql.name(AT)}", sql.literal(datetime.max.replace(tzinfo=UTC))
+    # Each test compares one side with the other: an OR here would make DuckDB loop over pairs.
+    return f"{version}.valid_from <= {at} AND {at} < COALESCE({version}.valid_to, {never})"
 
 
 def checksum(sql: Dialect, tracked: Shape, alias: str) -> str:
@@ -63,8 +70,9 @@ class History:
         return {name: self.data[name] for name in track if name in self.data and name not in self.draft.key}
 
     @property
-    def stored(self) -> Entry | None:
-        return None if self.snapshots.discard else self.catalog.entries.get(self.draft.table)
+    def stored(self) -> HistoryEntry | None:
+        entry = self.catalog.entries.get(self.draft.table)
+        return entry if isinstance(entry, HistoryEntry) and not self.snapshots.discard else None
 
     def full_snapshots(self) -> tuple[int, ...]:
         """The times of all the full snapshots seen, these included."""
@@ -177,15 +185,13 @@ class History:
             f"CASE WHEN p.kit_said = 1 THEN n.{c} ELSE o.{c} END AS {c}, "
             for c in (sql.name(name) for name in self.data if name not in key)
         )
-        never = sql.literal(datetime.max.replace(tzinfo=UTC))
-        # Only comparisons of one side with the other stand in ON: anything else makes DuckDB loop over pairs.
         return (
             f"(SELECT {sql.names(key, 'p')}, p.{at}, {values}"
             "CASE WHEN p.kit_said = 0 THEN o.valid_from END AS kit_origin, CASE WHEN p.kit_said = 0 THEN o.checksum "
             f"WHEN n.{at} IS NOT NULL THEN {checksum(sql, self.tracked, 'n')} END AS checksum "
             f"FROM {points} AS p LEFT JOIN {new} AS n ON {equal(sql, (*key, AT), 'p', 'n')} "
             f"LEFT JOIN {old} AS o ON {equal(sql, key, 'p', 'o')} "
-            f"AND o.valid_from <= p.{at} AND p.{at} < COALESCE(o.valid_to, {never}))"
+            f"AND {valid_then(sql, 'o', 'p')})"
         )
 
     def _collapse(self, states: str) -> str:

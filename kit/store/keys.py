@@ -1,4 +1,4 @@
-"""Keys of incoming rows: counting faults, and collapsing repeats."""
+"""Keys of incoming rows: joining on them, and finding nulls and repeats."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from kit.engines.base import Shape, Warehouse
 from kit.engines.dialect import Dialect
 from kit.values import types
-from kit.values.names import SEQUENCE
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,13 @@ class KeyCount:
 
 def equal(sql: Dialect, columns: Sequence[str], left: str, right: str, operator: str = "=") -> str:
     return " AND ".join(f"{left}.{sql.name(name)} {operator} {right}.{sql.name(name)}" for name in columns)
+
+
+def differs(sql: Dialect, pairs: Sequence[tuple[str, str, str]]) -> str:
+    """True where any (left, right, type) differ. JSON, which is dear, is compared last."""
+    plain = " AND ".join(sql.same(*pair) for pair in pairs if pair[2] != types.JSON) or "TRUE"
+    nested = "".join(f" WHEN NOT ({sql.same(*pair)}) THEN TRUE" for pair in pairs if pair[2] == types.JSON)
+    return f"CASE WHEN NOT ({plain}) THEN TRUE{nested} ELSE FALSE END" if nested else f"NOT ({plain})"
 
 
 def any_null(sql: Dialect, key: Sequence[str], shape: Shape) -> str:
@@ -67,17 +73,6 @@ def describe_fault(
     )
     shown = "; ".join(", ".join(map(str, example)) for example in examples)
     return f"{count.repeated:,} of {count.rows:,} rows repeat a key ({', '.join(key)}).\nFor example: {shown}"
-
-
-def losers(sql: Dialect, rows: str, key: Sequence[str], order: str | None) -> str:
-    """A SELECT of the `_kit_seq` of each row that gives way: to the highest cursor, else to the last."""
-    rank = [f"r.{sql.name(name)} DESC NULLS LAST" for name in (order, SEQUENCE) if name]
-    return (
-        f"SELECT r.{sql.name(SEQUENCE)} FROM {rows} AS r JOIN "
-        f"(SELECT {sql.names(key)} FROM {rows} AS a GROUP BY {sql.names(key)} HAVING COUNT(*) > 1) AS repeated "
-        f"ON {equal(sql, key, 'r', 'repeated')} "
-        f"QUALIFY ROW_NUMBER() OVER (PARTITION BY {sql.names(key, 'r')} ORDER BY {', '.join(rank)}) > 1"
-    )
 
 
 def without(sql: Dialect, rows: str, others: str, key: Sequence[str]) -> str:

@@ -6,18 +6,20 @@ from datetime import datetime
 
 from kit.engines.base import Warehouse
 from kit.engines.catalog import Catalog, side_table
-from kit.engines.slices import Ranges, Whole, in_slice
+from kit.engines.entries import HistoryEntry, TableEntry
+from kit.engines.slices import Matching, Ranges, Slice, Whole, in_slice
 from kit.store.columns import lay_out
 from kit.store.draft import AT, Draft, Snapshots
 from kit.store.history import TICK
 from kit.store.keys import any_null, equal
+from kit.store.newest import supersedes
 from kit.values import types
 from kit.values.names import REASON, SEQUENCE
-from kit.values.types import PERIOD, Column
+from kit.values.types import Column
 
 
 def held_count(catalog: Catalog, table: str) -> int:
-    held = catalog.entries.get(side_table("held", table))
+    held = catalog.stored(side_table("held", table))
     return held.rows if held else 0
 
 
@@ -37,7 +39,7 @@ def failing(warehouse: Warehouse, marked: str) -> str:
 def the_rest(catalog: Catalog, draft: Draft, marked: str) -> Draft:
     """The draft without its failing rows, whose stored versions must not be taken for deleted."""
     sql = catalog.warehouse.dialect
-    reason, identity = sql.name(REASON), (*draft.key, AT) if draft.snapshots else draft.key
+    reason, identity = sql.name(REASON), draft.identity
     spare = (
         f"(SELECT {sql.names(identity)} FROM {marked} AS m GROUP BY {sql.names(identity)} "
         f"HAVING COUNT({reason}) = COUNT(*))"
@@ -48,7 +50,7 @@ def the_rest(catalog: Catalog, draft: Draft, marked: str) -> Draft:
 
 def splits_a_key(catalog: Catalog, incoming: Draft, rest: Draft) -> bool:
     """Whether a key came in on a row that passed and on one that is held."""
-    sql, key = catalog.warehouse.dialect, (*rest.key, AT) if rest.snapshots else rest.key
+    sql, key = catalog.warehouse.dialect, rest.identity
     passed = f"(SELECT {sql.names(key)}, COUNT(*) AS kit_n FROM {rest.rows} AS r GROUP BY {sql.names(key)})"
     return bool(
         catalog.warehouse.rows(
@@ -68,7 +70,7 @@ def with_null_keys_held(catalog: Catalog, draft: Draft, marked: str | None) -> s
 
 def held_draft(catalog: Catalog, draft: Draft, failed: str | None, times: Sequence[datetime]) -> Draft:
     """What is held after `draft`: its failing rows, and the earlier ones that it does not supersede.
-    So a held row is always the newest word on its key, and none is held twice."""
+    So a held row is always the newest for its key, or for its key and date, and none is held twice."""
     sql, table = catalog.warehouse.dialect, side_table("held", draft.table)
     has = draft.shape | {REASON: types.TEXT}
     failed = f"({failed or sql.project(f'{draft.rows} AS m WHERE FALSE', draft.shape, has)})"
@@ -77,44 +79,45 @@ def held_draft(catalog: Catalog, draft: Draft, failed: str | None, times: Sequen
     wide = lay_out(catalog, table, probed, [Column(*item) for item in has.items()], exact=False).wide
     select = sql.project(f"{failed} AS f", has, wide)
     if held_count(catalog, draft.table) and not draft.replay:
-        covered, order = draft.slice, draft.order
-        if draft.snapshots:
-            order = AT
-            covered = Ranges(AT, [(None, times[-1] + TICK)]) if draft.snapshots.deletes and times else None
+        covered, identity, order = _reach(draft, times)
         earlier = in_slice(sql, f"({catalog.select(table, wide)})", wide, covered, inside=False)
-        identity = draft.key if all(name in catalog.entries[table].shape for name in draft.key) else ()
         select += f" UNION ALL SELECT {sql.names(wide, 'h')} FROM {earlier} AS h"
-        if identity:
-            incoming = f"({sql.project(f'{draft.rows} AS m', draft.shape, wide)})"
-            newer = f" AND NOT COALESCE(n.{sql.name(order)} < h.{sql.name(order)}, FALSE)" if order else ""
+        if identity and set(identity) <= catalog.entries[table].shape.keys():
+            incoming = sql.project(f"{draft.rows} AS m", draft.shape, wide)
+            if tombstones := draft.deletions(sql, wide):
+                incoming += f" UNION ALL SELECT * FROM {tombstones} AS t"
+            limit = draft.order_limit if order and wide[order] == draft.shape[order] else None
             select += (
-                f" LEFT JOIN {incoming} AS n ON {equal(sql, identity, 'h', 'n')}{newer} "
-                f"WHERE n.{sql.name(identity[0])} IS NULL"
+                f" LEFT JOIN ({incoming}) AS n ON {equal(sql, identity, 'h', 'n')} "
+                f"AND {supersedes(sql, order, 'n', 'h', limit)} WHERE n.{sql.name(identity[0])} IS NULL"
             )
             select = f"SELECT DISTINCT * FROM ({select}) AS u"  # a null key matches nothing
     rows = catalog.warehouse.materialize(select)
     return Draft(table=table, rows=rows, columns=[Column(*item) for item in wide.items()], slice=Whole())
 
 
-def replay_draft(catalog: Catalog, table: str) -> Draft:
+def _reach(draft: Draft, times: Sequence[datetime]) -> tuple[Slice | Matching, Sequence[str], str | None]:
+    """Which held rows a draft supersedes: those in a slice, and those that match a newer row in some columns."""
+    snapshots = draft.snapshots
+    if snapshots is None:
+        return draft.slice, draft.key, draft.order
+    if snapshots.discard:
+        return Whole(), (), None
+    full = times if snapshots.deletes else ()
+    if snapshots.dated:  # a row of another date still has its own period to fill
+        return Ranges(AT, [(time, time + TICK) for time in full]), draft.identity, None
+    return Ranges(AT, [(None, time + TICK) for time in full]), draft.key, AT
+
+
+def replay_draft(catalog: Catalog, entry: TableEntry) -> Draft:
     """The held rows, as if they had just come in."""
-    sql, entry, held = (
-        catalog.warehouse.dialect,
-        catalog.entry(table),
-        catalog.entries[side_table("held", table)],
-    )
-    history = entry.kind == "history"
-    wanted = [*(name for name in entry.shape if not (history and name in PERIOD)), *([AT] if history else [])]
-    columns = [Column(name, held.shape[name]) for name in wanted if name in held.shape]
+    sql, held = catalog.warehouse.dialect, catalog.entries[side_table("held", entry.name)]
+    columns = [Column(name, type_) for name, type_ in held.shape.items() if name in (*entry.shape, AT)]
     rows = catalog.warehouse.materialize(
         f"SELECT {sql.names(column.name for column in columns)}, "
         f"ROW_NUMBER() OVER (ORDER BY _kit_commit) AS {sql.name(SEQUENCE)} FROM ({catalog.select(held.name)}) AS h"
     )
-    if history:
-        snapshots = Snapshots(track=entry.track, deletes=False)
-        return Draft(
-            table=table, rows=rows, columns=columns, key=entry.key[:-1], snapshots=snapshots, replay=True
-        )
-    return Draft(
-        table=table, rows=rows, columns=columns, key=entry.key, order=entry.order, collapse=True, replay=True
-    )
+    draft = Draft(table=entry.name, rows=rows, columns=columns, replay=True)
+    if isinstance(entry, HistoryEntry):
+        return replace(draft, key=entry.key[:-1], snapshots=Snapshots(track=entry.track, deletes=False))
+    return replace(draft, key=entry.key, order=entry.order, collapse=True, last_wins=True)

@@ -1,0 +1,84 @@
+"""Catalog entries: what the kit knows of one version of a table, a history, a view or a stage."""
+
+from datetime import datetime
+from typing import Any, ClassVar, Literal
+
+import msgspec
+
+from kit.engines.base import Shape
+from kit.values.types import Column
+
+update = msgspec.structs.replace
+
+
+class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
+    kind: ClassVar[str]
+    name: str
+    owner: str
+    commit: int = 0  # that wrote this version
+    created: int = 0
+    restores: int | None = None  # after a rollback or an adoption: the version that this one stands for
+    changed: int = 0  # the last commit that changed its rows or columns
+    columns: tuple[Column, ...] = ()
+    reads: dict[str, int] = {}  # the version of each table that it was computed from
+    code: str | None = None  # a hash of the notebook
+    references: dict[str, str] = {}  # for a column, the `layer.table.column` that holds its values
+    memo: Any = None  # the gate's
+
+    @property
+    def origin(self) -> int:
+        """The commit whose work this version holds."""
+        return self.commit if self.restores is None else self.restores
+
+    @property
+    def shape(self) -> Shape:
+        return {column.name: column.type for column in self.columns}
+
+
+class TableEntry(CatalogEntry, frozen=True, kw_only=True, tag="table"):
+    kind: ClassVar[Literal["table", "history"]] = "table"
+    definition: ClassVar[None] = None  # until tests/proof/checks.py asks for the kind
+    reshaped: int = 0  # the last commit that changed its columns or its key
+    horizon: int = 0  # the earliest commit whose rows can still be read
+    key: tuple[str, ...] = ()
+    order: str | None = None
+    rows: int = 0
+    allow_empty: bool = False
+    state: Any = None  # the source's cursor
+    keys_overlap: bool = False  # two files have held one key
+    appended: tuple[datetime, int] | None = None  # the run's start, and which of its publishes last appended
+    by: tuple[str, ...] = ()  # the groups in which it is rewritten
+
+
+class HistoryEntry(TableEntry, frozen=True, kw_only=True, tag="history"):
+    kind: ClassVar[Literal["history"]] = "history"
+    track: tuple[str, ...] | None = None
+    clocked: bool = False  # some periods were stamped by the clock
+    snapshots: tuple[int, ...] = ()  # the times of the full snapshots, in microseconds since 1970
+
+
+class ViewEntry(CatalogEntry, frozen=True, kw_only=True, tag="view"):
+    kind: ClassVar[Literal["view"]] = "view"
+    key: ClassVar[tuple[str, ...]] = ()
+    allow_empty: ClassVar[bool] = False
+    state: ClassVar[None] = None  # until tests/proof/checks.py asks for the kind
+    definition: str = ""  # its SELECT
+
+
+class StageEntry(CatalogEntry, frozen=True, kw_only=True, tag="stage"):
+    """In `reads`, how far a stage has followed each table's changes."""
+
+    kind: ClassVar[Literal["stage"]] = "stage"
+
+
+class _Kind(msgspec.Struct):
+    kind: str = "table"  # the first release left it out for a table
+
+
+_CLASSES: dict[str, type[CatalogEntry]] = {
+    entry.kind: entry for entry in (TableEntry, HistoryEntry, ViewEntry, StageEntry)
+}
+
+
+def decode_entry(text: str) -> CatalogEntry:
+    return msgspec.json.decode(text, type=_CLASSES[msgspec.json.decode(text, type=_Kind).kind])
