@@ -41,7 +41,7 @@ def demo(
 def report(
     run: Annotated[str | None, Argument(help="A run's id. By default, the newest run.")] = None,
     output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="By default, .kit/report.html.")
+        Path | None, Option("--output", "-o", metavar="FILE", help="By default, kit-report/index.html.")
     ] = None,
     target: TargetOption = None,
 ) -> None:
