@@ -1,6 +1,7 @@
 """What becomes of a table once the stage that published it is renamed, deleted, or writes it no more."""
 
-from kit.engines.catalog import Catalog, Entry
+from kit.engines.catalog import Catalog
+from kit.engines.entries import CatalogEntry
 from kit.project.config import Project
 from kit.project.context import RunContext, command
 from kit.project.errors import UNCHANGED, ConfigError
@@ -13,7 +14,7 @@ def is_declared(project: Project, stage: str, table: str) -> bool:
     return file is not None and scan(project, stage, file).may_write(table)
 
 
-def is_abandoned(catalog: Catalog, entry: Entry) -> bool:
+def is_abandoned(catalog: Catalog, entry: CatalogEntry) -> bool:
     """Whether one of the project's files published the table, and no longer writes it."""
     if is_declared(catalog.warehouse.project, entry.owner, entry.name):
         return False
@@ -24,7 +25,7 @@ def is_abandoned(catalog: Catalog, entry: Entry) -> bool:
     return any(commit.run and commit.stage == entry.owner for commit in commits)
 
 
-def refuse_stale_read(catalog: Catalog, entry: Entry | None, run: RunContext | None) -> None:
+def refuse_stale_read(catalog: Catalog, entry: CatalogEntry | None, run: RunContext | None) -> None:
     """In a run, a stage reads only what was brought up to date before it, or what a script publishes."""
     if entry is None or run is None or run.upstream is None or entry.owner == run.stage:
         return

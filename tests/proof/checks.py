@@ -36,11 +36,14 @@ class Holdings:
                 if entry.kind == "stage" or (name.startswith("_kit.") and name != HELD):
                     continue
                 # A view is read by its published definition. The warehouse's own may follow later.
-                select = entry.definition or catalog.select(name)
-                table = {"rows": rows_of(warehouse, select, entry.shape), "cursor": entry.state}
+                select = entry.definition if entry.kind == "view" else catalog.select(name)
+                table = {
+                    "rows": rows_of(warehouse, select, entry.shape),
+                    "cursor": getattr(entry, "state", None),
+                }
                 stages[entry.owner][name] = table | {"types": {} if name == HELD else entry.shape}
                 if catalog.is_untidy(name) or (
-                    entry.definition and catalog.shapes.get(name, {}).keys() != entry.shape.keys()
+                    entry.kind == "view" and catalog.shapes.get(name, {}).keys() != entry.shape.keys()
                 ):
                     untidy.append(name)
         return cls(stages, untidy, catalog.head)
