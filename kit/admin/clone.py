@@ -17,6 +17,7 @@ from kit.engines.catalog import (
     side_table,
 )
 from kit.engines.entries import CatalogEntry, TableEntry, ViewEntry, update
+from kit.engines.states import STATES
 from kit.project.context import command
 from kit.project.errors import ConfigError, ConflictError, KitError
 from kit.sources.frames import transfer
@@ -114,7 +115,11 @@ class Clone(Shown):
             else:
                 acknowledged = [] if self.at else [side_table("sent", name)]
                 limits |= dict.fromkeys([name, side_table("undo", name), *acknowledged], "")
-        limits = {name: limit for name, limit in (limits | {COMMITS: ""}).items() if name in catalog.shapes}
+        limits = {
+            name: limit
+            for name, limit in (limits | {COMMITS: "", STATES: ""}).items()
+            if name in catalog.shapes
+        }
         self._zero_copy = self.to.warehouse.can_clone(catalog.warehouse, limits)
         return {
             name: None
@@ -142,7 +147,12 @@ class Clone(Shown):
         for name, entry in old.entries.items():
             if name in old.shapes:
                 warehouse.drop(name, view=entry.kind == "view")
-        others = {side for name in old.tables() for side in companions(name)} | {*staged, HEAD, VERSIONS}
+        others = {side for name in old.tables() for side in companions(name)} | {
+            *staged,
+            HEAD,
+            VERSIONS,
+            STATES,
+        }
         for name in (others & old.shapes.keys()) - old.entries.keys():
             warehouse.drop(name)
 
@@ -156,7 +166,7 @@ class Clone(Shown):
                 warehouse.reshape(name, None, catalog.shapes[name])
             else:
                 warehouse.clone_table(catalog.warehouse, name)
-        self.to.catalog().create_state_tables()
+        self.to.catalog().create_state_tables(entry for history in versions.values() for entry in history)
         if self._zero_copy:
             self._refuse_moved(catalog)
         same_engine = self.source.target.engine == self.to.target.engine

@@ -8,10 +8,11 @@ from kit import gates
 from kit.display.blocks import Block, Grid, Shown
 from kit.engines.catalog import VERSIONS, Catalog, companions, own_columns, side_table, take_lock
 from kit.engines.entries import update
-from kit.project.errors import ConfigError
+from kit.engines.states import STATES
+from kit.project.errors import UNCHANGED, ConfigError
 from kit.stages.connection import Connection
 from kit.store import quarantine
-from kit.store.commit import UNCHANGED, Commit
+from kit.store.commit import Commit
 from kit.store.pending import GateInputs
 from kit.store.prepare import prepare
 from kit.store.receipt import Receipt
@@ -43,7 +44,8 @@ def drop(connection: Connection, name: str) -> None:
         with warehouse.transaction():
             take_lock(warehouse)
             listed = ", ".join(map(sql.string, (table, *companions(table))))
-            warehouse.rows(f"DELETE FROM {sql.table(VERSIONS)} WHERE name IN ({listed})")
+            for record in catalog.shapes.keys() & {VERSIONS, STATES}:
+                warehouse.rows(f"DELETE FROM {sql.table(record)} WHERE name IN ({listed})")
             for copy in () if view else copies:
                 warehouse.rows(f"DELETE FROM {sql.table(copy)}")
         for copy in copies:

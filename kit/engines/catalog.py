@@ -1,11 +1,13 @@
 """The `_kit` schema: what the kit knows of each table, version by version."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import msgspec
 
+from kit.engines import states
 from kit.engines.base import Shape, Warehouse, physical
 from kit.engines.entries import CatalogEntry, TableEntry, ViewEntry, decode_entry
 from kit.project.context import command
@@ -80,7 +82,14 @@ class Catalog:
     def is_current(self) -> bool:
         return self.stamp is not None and self.stamp == self.warehouse.stamp()
 
-    def create_state_tables(self) -> None:
+    def state(self, entry: TableEntry | None) -> Any:
+        """The cursor that a version was published with."""
+        return states.load(self.warehouse, entry) if entry else None
+
+    def create_state_tables(self, entries: Iterable[CatalogEntry] = ()) -> None:
+        """Make the tables of `_kit` that are missing, and that saving these entries needs."""
+        if states.STATES not in self.shapes and any(map(states.is_large, entries)):
+            self.warehouse.reshape(states.STATES, None, states.SHAPE)
         if HEAD in self.shapes:
             return
         for table, shape in STATE_TABLES.items():
@@ -208,7 +217,16 @@ def take_lock(warehouse: Warehouse) -> None:
 
 
 def save_entries(warehouse: Warehouse, entries: list[CatalogEntry]) -> None:
+    entries = [_with_state_stored(warehouse, entry) for entry in entries]
     warehouse.insert(VERSIONS, [(e.name, e.commit, msgspec.json.encode(e).decode()) for e in entries])
+
+
+def _with_state_stored(warehouse: Warehouse, entry: CatalogEntry) -> CatalogEntry:
+    if not (isinstance(entry, TableEntry) and states.is_large(entry)):
+        return entry
+    sql = warehouse.dialect
+    kept = warehouse.rows(f"SELECT entry FROM {sql.table(VERSIONS)} WHERE name = {sql.string(entry.name)}")
+    return states.store(warehouse, entry, [decode_entry(text) for (text,) in kept])
 
 
 def _entries(warehouse: Warehouse, where: str) -> dict[str, CatalogEntry]:

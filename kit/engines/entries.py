@@ -22,6 +22,7 @@ class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     columns: tuple[Column, ...] = ()
     reads: dict[str, int] = {}  # the version of each table that it was computed from
     code: str | None = None  # a hash of the notebook
+    in_project: bool = False  # its owner was one of the project's files, not a script
     references: dict[str, str] = {}  # for a column, the `layer.table.column` that holds its values
     memo: Any = None  # the gate's
 
@@ -37,7 +38,6 @@ class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
 
 class TableEntry(CatalogEntry, frozen=True, kw_only=True, tag="table"):
     kind: ClassVar[Literal["table", "history"]] = "table"
-    definition: ClassVar[None] = None  # until tests/proof/checks.py asks for the kind
     reshaped: int = 0  # the last commit that changed its columns or its key
     horizon: int = 0  # the earliest commit whose rows can still be read
     key: tuple[str, ...] = ()
@@ -61,7 +61,6 @@ class ViewEntry(CatalogEntry, frozen=True, kw_only=True, tag="view"):
     kind: ClassVar[Literal["view"]] = "view"
     key: ClassVar[tuple[str, ...]] = ()
     allow_empty: ClassVar[bool] = False
-    state: ClassVar[None] = None  # until tests/proof/checks.py asks for the kind
     definition: str = ""  # its SELECT
 
 

@@ -92,7 +92,7 @@ def _read(
             folder=folder,
             started=batch.started,
             columns=stored.columns if stored else (),
-            state=stored.state if stored else None,
+            state=drafting.catalog.state(stored),
             scope="all" if everything else "backfill" if options.backfill else "new",
             full_refresh=options.full_refresh and not (run and run.reconcile == "report"),
             on_new_definition=options.on_new_definition,

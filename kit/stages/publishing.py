@@ -10,11 +10,11 @@ from kit import gates
 from kit.engines.catalog import own_columns
 from kit.engines.entries import CatalogEntry, StageEntry, ViewEntry
 from kit.project.context import Notice, TableReceipt, command
-from kit.project.errors import ConfigError, KitError, SourceError
+from kit.project.errors import UNCHANGED, ConfigError, KitError, SourceError
 from kit.stages.workspace import Workspace
 from kit.store import rejected
 from kit.store.change import Write
-from kit.store.commit import UNCHANGED, Commit
+from kit.store.commit import Commit
 from kit.store.receipt import Receipt
 from kit.store.reconcile import differences
 
@@ -148,11 +148,9 @@ def _raise_if_failed(workspace: Workspace, verdicts: Sequence["gates.Verdict"]) 
     run, target = workspace.run, workspace.target.name
     if not (failed := [verdict.table for verdict in verdicts if not verdict.success]):
         return
-    look, rerun = (
-        f'stage.check().failing("{failed[0]}").to_pandas() gives the rows.',
-        "draft and publish again",
-    )
-    if run:
+    look = f'stage.check().failing("{failed[0]}").to_pandas() gives the rows.'
+    advice = f"{look} Fix the data or the suite, then draft and publish again."
+    if run:  # the runner adds the command that carries on
         # The gate's verdict matters more than a copy that could not be made.
         with suppress(KitError):
             for table in failed:
@@ -160,10 +158,10 @@ def _raise_if_failed(workspace: Workspace, verdicts: Sequence["gates.Verdict"]) 
             opened = f'kit.connect("{target}").rejected("{failed[0]}")'
             look = f"`kit report` shows rows, and {opened} opens the whole draft."
         workspace.forbid_resume()
-        rerun = f"run {command('run', workspace.name, target=target)}"
-    advice = f"{look} Fix the data or the suite, then {rerun}."
-    if run and run.upstream:
-        advice += " After a fix at the source, add --upstream to read it again."
+        advice = f"{look} Fix the data or the suite."
+        if run.upstream:
+            again = command("run", workspace.name, "--upstream", target=target)
+            advice += f" After a fix at the source, {again} reads it again."
     if workspace.saved_suites.intersection(failed):
         advice += " The notebook's save_suite writes the suite's file, so change the suite in that cell."
     _report(workspace, verdicts).raise_if_failed(UNCHANGED, advice)

@@ -10,7 +10,7 @@ from kit.engines.entries import HistoryEntry, TableEntry, ViewEntry
 from kit.project.config import choose_target, load_project
 from kit.project.context import current_run
 from kit.project.errors import ConfigError, GateError, nearest
-from kit.stages import loading, publishing, snapshots, writing
+from kit.stages import loading, ownership, publishing, snapshots, writing
 from kit.stages.evaluating import Query, query_of
 from kit.stages.workspace import Drafting, StageOptions, Workspace
 from kit.store.receipt import Receipt, table_blocks
@@ -178,6 +178,7 @@ class Stage(Shown):
             "name": drafting.table,
             "owner": self.name,
             "code": self._workspace.code,
+            "in_project": ownership.is_declared(self.project, self.name, drafting.table),
             "references": dict(references or {}),
         }
 

@@ -17,12 +17,13 @@ from kit.engines.catalog import STAMP, Catalog
 from kit.engines.entries import TableEntry, ViewEntry, update
 from kit.project.config import Project, Target, choose_target
 from kit.project.context import Notice, Outcome, RunContext, add_receipts, command
-from kit.project.errors import ConfigError, KitError, nearest
+from kit.project.errors import UNCHANGED, ConfigError, KitError, nearest
 from kit.sources.base import Extract, Source
+from kit.stages import ownership
 from kit.stages.evaluating import Query, from_ibis
 from kit.stages.incremental import Feed, changed_groups, code_hash, feed_select
 from kit.stages.reader import Reader
-from kit.store.commit import THIS_COMMIT, UNCHANGED, Commit
+from kit.store.commit import THIS_COMMIT, Commit
 from kit.store.draft import Draft
 from kit.store.pending import GateInputs, Pending
 from kit.store.prepare import follow_suite, prepare
@@ -171,17 +172,7 @@ class Workspace(Reader):
     def note_read(self, catalog: Catalog, table: str) -> None:
         if table in self.drafts or table in self.views:
             return
-        entry, run = catalog.entries.get(table), self.run
-        unordered = (
-            entry and run and run.upstream is not None and entry.owner not in (self.name, *run.upstream)
-        )
-        if entry and unordered and self.project.notebook(entry.owner):
-            raise ConfigError(
-                f"{self.name} reads {entry.name}, but its writer {entry.owner} is not upstream of it, "
-                "so it could read stale rows.",
-                UNCHANGED,
-                f'In kit.toml, add "{entry.owner}" to `needs` under [stages."{self.name}"].',
-            )
+        ownership.refuse_stale_read(catalog, catalog.entries.get(table), self.run)
         self._reads.add(table)
 
     def versions(self, catalog: Catalog, tables: set[str]) -> dict[str, int]:
@@ -226,7 +217,7 @@ class Workspace(Reader):
                 f"{self.name} is a stage of the {self.layer} layer, and cannot write {table}.",
                 next_step=f"Name the table {self.layer}.{table.partition('.')[2]}, or move the work to its layer.",
             )
-        if stored and stored.owner != self.name:
+        if stored and stored.owner != self.name and not ownership.is_abandoned(catalog, stored):
             adopt = command("adopt", table, self.name, target=target)
             raise ConfigError(
                 f"{table} belongs to the stage {stored.owner}.",

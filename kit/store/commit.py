@@ -21,13 +21,12 @@ from kit.engines.catalog import (
     take_lock,
 )
 from kit.engines.entries import CatalogEntry, TableEntry, ViewEntry, update
-from kit.project.errors import ConflictError, KitError, WarehouseError
+from kit.project.errors import UNCHANGED, ConflictError, KitError, WarehouseError
 from kit.store.change import Write
 from kit.store.columns import Layout
 from kit.values import types
 from kit.values.names import COMMIT
 
-UNCHANGED = "Nothing was published: the tables and cursors are as they were."
 THIS_COMMIT = -1  # in an entry's `reads`: the table was read as drafted in the same stage
 
 
@@ -128,7 +127,7 @@ class Commit:
     def _widen(self, catalog: Catalog) -> Catalog:
         """DDL that loses nothing if the transaction never happens."""
         warehouse, shapes = self.warehouse, dict(catalog.shapes)
-        catalog.create_state_tables()
+        catalog.create_state_tables([*self.entries, *(write.entry for write in self.writes)])
         for write in self.writes:
             table, change = write.entry.name, write.change
             wanted = {table: change.layout.wide | STAMP}
@@ -168,18 +167,7 @@ class Commit:
         commit = found["#head"]
         horizon = found["#expired"] if warehouse.target.keep_days else commit
         entries: list[CatalogEntry] = [self._write_table(catalog, w, commit, horizon) for w in self.writes]
-        for entry in self.entries:
-            was = catalog.entries.get(entry.name)
-            view = catalog.view(entry.name)
-            redefined = isinstance(entry, ViewEntry) and view and view.definition != entry.definition
-            entries.append(
-                update(
-                    entry,
-                    commit=commit,
-                    created=was.created if was else commit,
-                    changed=was.changed if was and not redefined else commit,
-                )
-            )
+        entries += [_stamped(catalog, entry, commit) for entry in self.entries]
         if entries:
             save_entries(warehouse, entries)
         changed = msgspec.json.encode({w.entry.name: _counts(w) for w in self.writes}).decode()
@@ -267,6 +255,19 @@ def _after(commit: int) -> Iterator[None]:
             f"The rows and cursors were published as commit {commit}; views or columns are not yet tidied."
         )
         raise
+
+
+def _stamped(catalog: Catalog, entry: CatalogEntry, commit: int) -> CatalogEntry:
+    """The version that a commit stores for an entry whose rows it does not write."""
+    was, view = catalog.entries.get(entry.name), catalog.view(entry.name)
+    if was is None:
+        return update(entry, commit=commit, created=commit, changed=commit)
+    entry = update(entry, commit=commit, created=was.created, changed=was.changed)
+    if isinstance(entry, TableEntry) and entry.shape != was.shape:
+        return update(entry, changed=commit, reshaped=commit)
+    if isinstance(entry, ViewEntry) and view and view.definition != entry.definition:
+        return update(entry, changed=commit)
+    return entry
 
 
 def _counts(write: Write) -> dict[str, int]:

@@ -18,7 +18,7 @@ import msgspec
 from kit.engines.base import Shape, Warehouse
 from kit.engines.catalog import Catalog
 from kit.engines.duckdb.warehouse import scratch_connection
-from kit.engines.entries import TableEntry
+from kit.engines.entries import TableEntry, update
 from kit.engines.slices import Groups, Ranges, Whole
 from kit.project.config import Project, Target
 from kit.sources.base import DELETED, LANDED, Extract
@@ -81,11 +81,9 @@ def land(pending: Pending, extract: Extract) -> Landed:
         values = [tuple(v.hex() if isinstance(v, bytes) else v for v in row) for row in part.values]
         load.groups = replace(part, values=values)
     with _opened(warehouse.project, warehouse.target, table) as (store, folder):
-        with explained(f"The landing folder {folder} could not be read"):
-            there = store.is_bucket or store.fs.exists(folder)
-            kept = sorted(info["name"] for info in store.listing(folder)) if there else []
-            records = [path for path in kept if path.endswith(LANDED)]
-            last = read_record(store, records[-1]).table if records else None
+        kept = _listing(store, folder)
+        records = [path for path in kept if path.endswith(LANDED)]
+        last = read_record(store, records[-1]).table if records else None
         number = max(map(load_number, kept), default=0)
         if (
             entry
@@ -93,9 +91,7 @@ def land(pending: Pending, extract: Extract) -> Landed:
             and not (last and (last.changed, last.rows) == (entry.changed, entry.rows))
         ):
             # A rollback, a replay or a crash changed the table unseen, or the folder is new.
-            path = _new_path(folder, number := number + 1)
-            _write_stored(store, path, catalog.select(table), entry.shape, warehouse)
-            _write_record(store, path, Load(shape=entry.shape, whole=True, table=entry), warehouse)
+            _write_table(store, _new_path(folder, number := number + 1), catalog, entry)
         path = _new_path(folder, number + 1)
         _write_rows(store, path, extract.select, warehouse, extract.in_warehouse)
         dropped = extract.receipt.received and not pending.incoming_count  # as a retry's append is
@@ -128,17 +124,31 @@ def _applied(pending: Pending) -> str:
 def confirm(landed: Landed, commit: int) -> None:
     """Record that a landed load was published."""
     warehouse = landed.warehouse
-    entry = Catalog.read(warehouse).entries_at(commit)[landed.table]
+    catalog = Catalog.read(warehouse)
+    entry = catalog.entries_at(commit)[landed.table]
+    assert isinstance(entry, TableEntry)
+    load = update(landed.load, table=update(entry, state=catalog.state(entry)))
     with _opened(warehouse.project, warehouse.target, landed.table) as (store, _):
-        _write_record(store, landed.path, msgspec.structs.replace(landed.load, table=entry), warehouse)
+        _write_record(store, landed.path, load, warehouse)
 
 
-def forget(project: Project, target: Target, table: str) -> None:
-    """Remove every landed load of a table."""
-    if target.landing:
-        with _opened(project, target, table) as (store, folder), explained(f"{folder} could not be removed"):
-            for info in store.listing(folder) if store.is_bucket or store.fs.exists(folder) else ():
-                store.fs.rm_file(info["name"])
+def forget(project: Project, target: Target, table: str, keep: Catalog | None = None) -> None:
+    """Remove every landed load of a table. With `keep`, the table as it is there takes their place."""
+    if not target.landing:
+        return
+    with _opened(project, target, table) as (store, folder):
+        old = _listing(store, folder)
+        if old and keep and (entry := keep.stored(table)):
+            _write_table(store, _new_path(folder, max(map(load_number, old)) + 1), keep, entry)
+        with explained(f"{folder} could not be removed"):
+            for path in old:
+                store.fs.rm_file(path)
+
+
+def _listing(store: Store, folder: str) -> list[str]:
+    with explained(f"The landing folder {folder} could not be read"):
+        there = store.is_bucket or store.fs.exists(folder)
+        return sorted(info["name"] for info in store.listing(folder)) if there else []
 
 
 @contextmanager
@@ -155,6 +165,13 @@ def load_number(path: str) -> int:
 
 def _new_path(folder: str, number: int) -> str:
     return f"{folder}/{number:08d}-{uuid.uuid4().hex[:8]}"  # two runs may pick one number; only one commits
+
+
+def _write_table(store: Store, path: str, catalog: Catalog, entry: TableEntry) -> None:
+    """The stored table, as a load that replaced it."""
+    _write_stored(store, path, catalog.select(entry.name), entry.shape, catalog.warehouse)
+    load = Load(shape=entry.shape, whole=True, table=update(entry, state=catalog.state(entry)))
+    _write_record(store, path, load, catalog.warehouse)
 
 
 def _write_stored(store: Store, path: str, rows: str, shape: Shape, warehouse: Warehouse) -> None:
