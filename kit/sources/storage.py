@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -208,7 +208,10 @@ class Store:
         elif self.location.scheme == "ftp" and info.get("modify", "")[:14].isdigit():
             modified = datetime.strptime(info["modify"][:14], "%Y%m%d%H%M%S").replace(tzinfo=UTC)
         else:
-            return False
+            # Without MLSD, an FTP server lists a recent file to the minute, in its own zone and with no year.
+            days = (datetime.now(UTC) + timedelta(days=days) for days in (-1, 0, 1))
+            listed = re.sub(r" 0", " ", str(info.get("modify")))
+            return any(listed.startswith(f"{day:%b} {day.day} ") for day in days)
         return abs(time.time() - modified.timestamp()) < SETTLE_SECONDS
 
     def fetch(self, entry: Entry, copy: Path) -> Path:
@@ -268,9 +271,12 @@ def short_stamp(*facts: object) -> str:
 
 
 def in_order(entries: list[Entry]) -> list[Entry]:
-    return sorted(
-        entries, key=lambda entry: (re.sub(r"\d+", lambda n: n[0].zfill(30), entry.name), entry.name)
-    )
+    return sorted(entries, key=lambda entry: name_order(entry.name))
+
+
+def name_order(name: str) -> tuple[str, str]:
+    """A sort key that compares the numbers in names by value."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(30), name), name
 
 
 def refuse_too_many(count: int) -> None:

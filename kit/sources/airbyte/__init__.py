@@ -11,9 +11,9 @@ from uv import find_uv_bin
 
 from kit.project.config import current
 from kit.project.errors import ConfigError
-from kit.project.secrets import reveal
 from kit.sources.airbyte.connector import Connector
 from kit.sources.airbyte.stream import Stream
+from kit.sources.base import Duplicates
 from kit.sources.calls import checked
 
 PYTHON = "3.11"  # many connectors do not run on a later one
@@ -28,12 +28,39 @@ class Airbyte:
         return f"kit.airbyte({self._connector.name!r})"
 
     def streams(self) -> list[str]:
+        """The names of the connector's streams.
+
+        Example:
+            kit.airbyte("airbyte-source-faker", {"count": 100}).streams()
+        """
         return sorted(self._connector.catalog(*current()))
 
     @checked
-    def stream(self, name: str, key: Any = None, types: Mapping[Any, Any] | None = None) -> Stream:
-        """`key` defaults to the stream's own. One with a key is read incrementally, where it can be."""
-        return Stream(self._connector, name, key, types)
+    def stream(
+        self,
+        name: str,
+        key: Any = None,
+        types: Mapping[Any, Any] | None = None,
+        duplicates: Duplicates = "refuse",
+        keep_deleted: bool = False,
+        accept_altered: bool = False,
+    ) -> Stream:
+        """One stream, for `stage.load`. With a key it is read incrementally, if the connector can do that.
+
+        Args:
+            name: One of the names that `streams()` gives.
+            key: The field or fields that tell records apart. By default, the stream's primary key.
+            types: Ibis type names by field. A value that does not fit fails the load.
+            duplicates: Records that differ but share a key and a cursor value, with no state between them,
+                fail the load. "last" keeps the last one sent.
+            keep_deleted: True stores a record that has `_ab_cdc_deleted_at`. Otherwise it deletes its row.
+            accept_altered: True loads a record in which the connector cut or nulled a value, with a warning.
+                Otherwise it fails the load.
+
+        Example:
+            stage.load("raw.customers", stripe.stream("customers"))
+        """
+        return Stream(self._connector, name, key, types, duplicates, keep_deleted, accept_altered)
 
 
 @checked
@@ -42,9 +69,19 @@ def airbyte(
     config: Mapping[str, Any] | None = None,
     version: str | None = None,
 ) -> Airbyte:
-    """`connector` is a package's name, a manifest's path, or a command as a list. `version` is the
-    package's, or for a manifest that of airbyte-cdk."""
-    settings = reveal(dict(config or {}))
+    """An Airbyte source connector, run as a process of its own.
+
+    Args:
+        connector: A package such as "airbyte-source-stripe", the path of a manifest from the project's
+            folder, or a command as a list.
+        config: The connector's settings. Give credentials through `kit.secret`.
+        version: The package's, such as "2.1.0" or ">=2,<3". For a manifest, that of airbyte-cdk: by default 7.
+
+    Example:
+        stripe = kit.airbyte("airbyte-source-stripe", {"account_id": "acct_1", "client_secret": kit.secret("KEY")})
+        stage.load("raw.customers", stripe.stream("customers"))
+    """
+    settings = dict(config or {})
     if isinstance(connector, list | tuple) and connector:
         command = [fspath(part) for part in connector]
         return Airbyte(Connector(" ".join([Path(command[0]).stem, *command[1:]]), command, settings))

@@ -2,32 +2,49 @@
 
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from kit.project.config import current
 from kit.project.context import Notice, TableReceipt
-from kit.project.errors import ConfigError, nearest
-from kit.sources.airbyte.connector import Connector
-from kit.sources.base import Extract, Reading, Source, Whole
-from kit.sources.cursor.fingerprint import describe, usable_state
-from kit.sources.cursor.ordering import order_by, text_as_instant
+from kit.project.errors import ConfigError, SourceError, nearest
+from kit.sources.airbyte.connector import Connector, had_released_digest
+from kit.sources.base import Duplicates, Extract, Reading, Source, Whole
+from kit.sources.cursor import points
+from kit.sources.cursor.column import mark_deleted, order_by
+from kit.sources.cursor.fingerprint import source_changed
 from kit.sources.preview import Preview, preview_of
 from kit.sources.spool import Spool
 from kit.sources.widening import SQL
-from kit.values import types as stored_types
+from kit.values.types import INSTANT, JSON
 
 BATCH_BYTES = 2**20
+_DELETED_AT = "_ab_cdc_deleted_at"
 
 
+@dataclass(frozen=True, repr=False)
 class Stream(Source):
-    def __init__(self, connector: Connector, name: str, key: Any, types: Mapping[Any, Any] | None) -> None:
-        self.connector, self.name, self.key, self.types = connector, name, key, types
+    connector: Connector
+    name: str
+    key: Any
+    types: Mapping[Any, Any] | None
+    duplicates: Duplicates
+    keep_deleted: bool
+    accept_altered: bool
 
     def __repr__(self) -> str:
         return f"{self.connector.name} {self.name}"
 
     def preview(self, rows: int = 5) -> Preview:
-        """The first rows and their types. It writes nothing."""
+        """The first records and their types. It stops the connector early, and saves no state.
+
+        Args:
+            rows: How many to show.
+
+        Example:
+            stripe.stream("customers").preview(10)
+        """
         current()  # a connector needs a project, to keep any credential that it rotates
         return preview_of(repr(self), lambda reading: self.read(reading, max(rows, 1)), rows)
 
@@ -43,7 +60,7 @@ class Stream(Source):
         modes = stream.get("supported_sync_modes") or []
         incremental = "incremental" in modes and (key or "full_refresh" not in modes)
         notices: list[Notice] = []
-        state = self._state(reading, bool(key), notices) if incremental else None
+        state = self._state(reading, bool(key), notices) if incremental else {}
         configured = {
             "stream": stream,
             "sync_mode": "incremental" if incremental else "full_refresh",
@@ -52,24 +69,27 @@ class Stream(Source):
             "primary_key": stream.get("source_defined_primary_key") or [],
         }
         files = {"catalog": {"streams": [configured]}} | (
-            {"state": state["sent"]} if state and state["sent"] else {}
+            {"state": state["sent"]} if state.get("sent") else {}
         )
         ordered = bool(incremental and key and cursor)
         spool = Spool(
             reading.folder, reading.columns, key=key, types=self.types, wanted=[cursor] if ordered else []
         )
-        checkpoint = self._spool(reading, files, spool, limit, notices)
-        extract = spool.finish(receipt=TableReceipt(source=repr(self)), notices=notices)
+        parts, last = self._spool(reading, files, spool, limit, notices)
+        receipt = TableReceipt(source=repr(self))
+        extract = spool.finish(receipt=receipt, notices=notices, parts=parts, duplicates=self.duplicates)
+        if deleted_at := key and spool.column(_DELETED_AT):
+            extract.duplicates = "last"  # a change log is in order
+            if not (self.keep_deleted or reading.append):
+                mark_deleted(extract, f"CAST({SQL.name(deleted_at)} AS VARCHAR) <> ''")
         if ordered:
-            _order(extract, spool.column(cursor))
+            _order(extract, spool.column(cursor), reading)
         if state:
-            extract.rereads = bool(key)
+            extract.rereads = bool(key or cursor)
             # Without a key or a saved place, the rows cannot be told from those already stored.
             extract.slice = Whole() if reading.scope == "all" or not (key or state["sent"]) else None
             extract.state = (
-                reading.state
-                if reading.scope == "backfill"
-                else state | {"sent": checkpoint or state["sent"]}
+                reading.state if reading.scope == "backfill" else state | {"sent": last or state["sent"]}
             )
         return extract
 
@@ -79,31 +99,36 @@ class Stream(Source):
             raise ConfigError(
                 f"{self} has no key, so a backfill would double its rows.", next_step="Give it a `key`."
             )
-        # Nothing says which settings choose the records. With a key it is safe to read again; else ask.
-        settings = self.connector.settings_digest()
-        definition = describe(
-            connector=self.connector.name, stream=self.name, config=None if keyed else settings
+        fingerprint = self.connector.fingerprint(reading.project.root, self.name)
+        saved = reading.state if reading.state and reading.scope == "new" else {}
+        changed = fingerprint.changes(saved.get("definition", fingerprint.hashes))
+        config = self.connector.config(reading.project, reading.target)
+        if "settings" in saved and not had_released_digest(config, saved["settings"]):
+            changed.append("config")
+        if changed and reading.on_new_definition == "stop":
+            # Nothing says which settings choose the records. With a key it is safe to read again; else ask.
+            if not keyed or not all(part.startswith(("config", "manifest")) for part in changed):
+                raise source_changed(reading.table, changed)
+            message = f"The connector's {', '.join(changed)} changed, so it read from the start."
+            notices.append(Notice("warning", reading.table, message))
+        carries_on = reading.on_new_definition == "keep" or (
+            reading.on_new_definition == "stop" and not changed
         )
-        saved = usable_state(reading, definition) if reading.scope == "new" else {}
-        if saved.get("settings", settings) != settings and reading.on_new_definition != "keep":
-            notices.append(
-                Notice("warning", reading.table, "The connector's config changed, so it read from the start.")
-            )
-            saved = {}
-        return {"definition": definition, "settings": settings, "sent": saved.get("sent")}
+        return {"definition": fingerprint.hashes, "sent": saved.get("sent") if carries_on else None}
 
     def _spool(
         self, reading: Reading, files: dict[str, Any], spool: Spool, limit: int | None, notices: list[Notice]
-    ) -> Any:
-        """Gives the connector's last state, in the form in which it takes it back."""
-        name, checkpoint, altered = files["catalog"]["streams"][0]["stream"]["name"], None, 0
+    ) -> tuple[list[int], Any]:
+        """Gives where the records after each state start, and the last state as the connector takes it back."""
+        name, parts, last, altered = files["catalog"]["streams"][0]["stream"]["name"], [0], None, []
         waiting, size = list[Any](), 0
         with closing(self.connector.run(reading.project, reading.target, "read", **files)) as messages:
             for message in messages:
                 if (record := message.record) and record.stream == name:
                     waiting.append(record.data)
                     size += len(record.data)
-                    altered += bool(record.meta and record.meta.get("changes"))
+                    if record.meta and record.meta.get("changes"):
+                        altered.append(record.meta["changes"][0].get("field"))
                     if spool.count + len(waiting) == limit:
                         break
                     if size > BATCH_BYTES:
@@ -113,22 +138,29 @@ class Stream(Source):
                 elif state := message.state:
                     about = (state.get("stream") or {}).get("stream_descriptor", {})
                     if about.get("name", name) == name:
-                        checkpoint = (
-                            [state] if state.get("type") in ("STREAM", "GLOBAL") else state.get("data")
-                        )
+                        parts.append(spool.count + len(waiting))
+                        last = [state] if state.get("type") in ("STREAM", "GLOBAL") else state.get("data")
         spool.add_json(waiting)
         if altered:
-            notices.append(
-                Notice(
-                    "warning", reading.table, f"The connector cut or nulled a value in {altered:,} records."
-                )
+            fault = (
+                f"The connector cut or nulled a value in {len(altered):,} records, the first in {altered[0]}."
             )
-        return checkpoint
+            if not (self.accept_altered or limit):
+                raise SourceError(fault, next_step="To load them as they are, give accept_altered=True.")
+            notices.append(Notice("warning", reading.table, fault))
+        return parts, last
 
 
-def _order(extract: Extract, name: str | None) -> None:
+def _order(extract: Extract, name: str | None, reading: Reading) -> None:
     column = next(one for one in extract.columns if one.name == name)
-    if column.type == stored_types.TEXT:
-        order_by(extract, text_as_instant(SQL.name(column.name)), stored_types.INSTANT)
-    elif column.type != stored_types.JSON:
-        extract.order = column.name
+    if column.type != JSON and order_by(extract, column, None, reading.folder, False, _time)[0] == INSTANT:
+        extract.order_limit = reading.started
+
+
+def _time(text: str, format: str | None) -> datetime:
+    """A catalog gives no format, so a number in text is an epoch in the unit that its size suggests."""
+    point = points.point(text)
+    if isinstance(point, datetime):
+        return point
+    units = {10**11: "epoch", 10**14: "epoch_ms", 10**17: "epoch_us"}
+    return points.point(point, next((unit for limit, unit in units.items() if point < limit), "epoch_ns"))

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import sys
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -14,11 +14,14 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 from uuid import UUID
 
+from kit.project.context import command, current_run
 from kit.project.credentials import is_credential_name
 from kit.project.errors import ConfigError
 from kit.project.secrets import MASK, reveal, scrub
 from kit.sources.base import Reading
 from kit.sources.cursor import functions
+
+NameTest = Callable[[str], bool]
 
 _HASH = "sha256:"
 _PASSWORD_IN_URL = re.compile(r"(://[^/:@\s]*:)\S+@")
@@ -31,13 +34,15 @@ _RELEASED_PARTS = {
 
 class Fingerprint:
     """`parts` are the settings that decide which records a source gives: data, functions, or a parent's
-    Fingerprint. Give secrets unrevealed. Save `hashes` in the state, under "definition"."""
+    Fingerprint. Give secrets unrevealed. Text under a name that `is_credential` accepts may change freely.
+    Save `hashes` in the state, under "definition"."""
 
-    def __init__(self, **parts: Any) -> None:
+    def __init__(self, is_credential: NameTest = is_credential_name, /, **parts: Any) -> None:
+        self._plain = partial(_plain, is_credential=is_credential)
         self._parts = {name: part for name, part in parts.items() if part not in (None, {}, [], ())}
         self.hashes: dict[str, str] = {}
         for name, part in self._parts.items():
-            plain = _plain(part)
+            plain = self._plain(part)
             if isinstance(part, Mapping | Fingerprint):  # entry by entry, so that an error can name one
                 self.hashes |= {
                     f"{name}.{key}": _hash(value) for key, value in plain.items() if value != MASK
@@ -52,8 +57,18 @@ class Fingerprint:
         return sorted(
             name
             for name in _RELEASED_PARTS & {*saved, *self._parts}
-            if not _same_as_released(json.loads(saved.get(name, "null")), self._parts.get(name))
+            if not self._same_as_released(json.loads(saved.get(name, "null")), self._parts.get(name))
         )
+
+    def _same_as_released(self, saved: Any, part: Any) -> bool:
+        if isinstance(part, Fingerprint):
+            return saved is not None and not part.changes(saved)
+        if callable(part):
+            code = getattr(part, "__code__", None)
+            part = functions.released_form(code) if code else [type(part).__name__]
+        now = json.loads(json.dumps(reveal(part), default=str))
+        was, now = (json.dumps(self._plain(one), sort_keys=True) for one in (saved, now))
+        return bool(re.fullmatch(r'(?:[^"\\]|\\.)*'.join(map(re.escape, was.split(MASK))), now))
 
     def usable_state(self, reading: Reading) -> dict[str, Any]:
         """The saved state, or an empty one where the user reset it. Raises if the source has changed."""
@@ -62,13 +77,23 @@ class Fingerprint:
         state = reading.state or {}
         must_match = reading.on_new_definition == "stop" and reading.scope != "all"
         if must_match and (changed := self.changes(state.get("definition", self.hashes))):
-            raise ConfigError(
-                f"The source of {reading.table} has changed since its cursor was saved, "
-                f"in {', '.join(changed)}.",
-                next_step="Run with --keep-cursor to carry on from it, --reset-cursor to read again from "
-                "the start, or --full-refresh to replace the table. A value from kit.secret may change freely.",
-            )
+            raise source_changed(reading.table, changed)
         return state
+
+
+def source_changed(table: str, parts: list[str]) -> ConfigError:
+    keep, reset, replace = map(rerun_with, ("keep_cursor", "reset_cursor", "full_refresh"))
+    return ConfigError(
+        f"The source of {table} has changed since its cursor was saved, in {', '.join(parts)}.",
+        next_step=f"Use {keep} to carry on from it, {reset} to read again from the start, or {replace} to "
+        "replace the table. A value from kit.secret may change freely.",
+    )
+
+
+def rerun_with(option: str) -> str:
+    """How to run this stage again with one of its options set, as a command or as Python."""
+    flag, run = "--" + option.replace("_", "-"), current_run()
+    return command("run", run.stage, flag) if run else f"kit.stage(..., {option}=True) ({flag} in a run)"
 
 
 def digest(value: Any) -> str:
@@ -80,7 +105,7 @@ def _hash(plain: Any) -> str:
     return _HASH + hashlib.sha256(json.dumps(plain, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def _plain(value: Any, above: tuple[int, ...] = ()) -> Any:
+def _plain(value: Any, is_credential: NameTest = is_credential_name, above: tuple[int, ...] = ()) -> Any:
     """JSON for any setting, without its credentials. What is scrubbed does not decide that: it takes in
     more than credentials, and depends on what else the process has seen."""
     if isinstance(value, str):
@@ -91,10 +116,10 @@ def _plain(value: Any, above: tuple[int, ...] = ()) -> Any:
         return str(value)
     if id(value) in above:
         return "itself"
-    inside = partial(_plain, above=(*above, id(value)))
+    inside = partial(_plain, is_credential=is_credential, above=(*above, id(value)))
     if isinstance(value, Mapping):
         return {
-            str(key): MASK if isinstance(item, str) and is_credential_name(str(key)) else inside(item)
+            str(key): MASK if isinstance(item, str) and is_credential(str(key)) else inside(item)
             for key, item in value.items()
         }
     if isinstance(value, Set):
@@ -129,17 +154,6 @@ def _contents(value: Any) -> Any:
         return [kind.__name__, getattr(value, "__dict__", None), vars(kind).get("__call__")]
     # Such as an ObjectId or an itemgetter. Other text might hold a memory address.
     return kind.__name__ if " at 0x" in repr(value) else repr(value)
-
-
-def _same_as_released(saved: Any, part: Any) -> bool:
-    if isinstance(part, Fingerprint):
-        return saved is not None and not part.changes(saved)
-    if callable(part):
-        code = getattr(part, "__code__", None)
-        part = functions.released_form(code) if code else [type(part).__name__]
-    now = json.loads(json.dumps(reveal(part), default=str))
-    was, now = (json.dumps(_plain(one), sort_keys=True) for one in (saved, now))
-    return bool(re.fullmatch(r'(?:[^"\\]|\\.)*'.join(map(re.escape, was.split(MASK))), now))
 
 
 def describe(**parts: Any) -> dict[str, str]:

@@ -22,7 +22,16 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([T ])\d\d:\d\d(?::\d\d)?(?:\.(\d+))?(Z|[+
 
 
 def is_format(format: str) -> bool:
-    return format in _MICROSECONDS or "%" in format
+    return is_epoch(format) or "%" in format
+
+
+def is_epoch(format: str | None) -> bool:
+    return format in _MICROSECONDS
+
+
+def sorts_as_text(format: str | None) -> bool:
+    """Whether times in this format start with their ISO date."""
+    return not format or format.startswith("%Y-%m-%d")
 
 
 def point(value: Any, format: str | None = None) -> Point:

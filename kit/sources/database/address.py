@@ -1,10 +1,13 @@
 """A database's URL, with its credentials registered as secrets."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
 
+from kit.project.config import Project, Target
 from kit.project.credentials import register_credentials
 from kit.project.errors import ConfigError
 from kit.project.secrets import Secret, register, reveal
@@ -23,9 +26,19 @@ class Address:
     label: str  # names the database, and holds no credential
     rest: str = field(repr=False)  # all that follows ://, encoded
     options: dict[str, Any] = field(repr=False)
+    given: tuple[str, dict[str, Any]] = field(
+        repr=False
+    )  # the URL and options, with their secrets unrevealed
+    snapshot: bool = True
+    accept_row_security: bool = False
+
+    def for_target(self, project: Project, target: Target) -> "Address":
+        """The same settings, with the secrets of the target that is being loaded."""
+        address = Address.parse(*self.given, partial(project.reveal, target=target))
+        return replace(address, snapshot=self.snapshot, accept_row_security=self.accept_row_security)
 
     @staticmethod
-    def parse(url: str, options: dict[str, Any]) -> "Address":
+    def parse(url: str, given: dict[str, Any], reveal: Callable[[Any], Any] = reveal) -> "Address":
         text = url if isinstance(url, str) else ""
         whole = isinstance(text, Secret) or text.startswith("***")
         found = _URL.fullmatch((reveal(text) if whole else text).strip())
@@ -40,13 +53,17 @@ class Address:
         register(reveal(found["password"] or ""))
         sign_in = quote(user, safe="") + (f":{quote(password, safe='')}" if password else "")
         place, query = reveal(found["place"]), reveal(found["query"] or "")
-        settings, options = dict(parse_qsl(query)), reveal(options)
+        settings, options = dict(parse_qsl(query)), reveal(given)
         register_credentials([settings, options])
         odbc = settings.get("odbc_connect", "")
         named = "".join(re.findall(r"(?i)\b(?:server|database|dsn)=[^;]*;?", odbc))
         rest = (f"{sign_in}@" if sign_in else "") + place + (f"?{query}" if query else "")
         return Address(
-            found["scheme"], f"{found['scheme'].partition('+')[0]}://{place}{named}", rest, options
+            found["scheme"],
+            f"{found['scheme'].partition('+')[0]}://{place}{named}",
+            rest,
+            options,
+            (url, given),
         )
 
     def url(self, scheme: str | None = None) -> str:

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from kit.sources import pieces
-from kit.sources.database.follow import Follower
+from kit.sources.database.incremental import Incremental
 from kit.sources.database.sql import SqlDriver
 from kit.sources.pieces import Pieces
 from kit.sources.spool import Spool
@@ -39,13 +39,13 @@ class ColumnarDriver(SqlDriver):
     @abstractmethod
     def batches(self, sql: str, limit: int | None) -> pa.RecordBatchReader: ...
 
-    def read(
-        self, spool: Spool, fields: list[str], follower: Follower | None, limit: int | None
-    ) -> Iterator[None]:
+    def type_of(self, incremental: Incremental) -> str:
+        return self.describe([incremental.field])[0].type
+
+    def select(self, spool: Spool, fields: list[str], condition: str, limit: int | None) -> Iterator[None]:
         described = dict(zip(fields, self.describe(fields), strict=True))
         selected = [expression for field in described.values() for expression in field.expressions]
         listed = ", ".join(f"{expression} AS c{at}" for at, expression in enumerate(selected))
-        condition = self.condition(follower, lambda followed: described[followed.field].type)
         sql = f"SELECT {listed} FROM {self.relation} WHERE {condition}" + (
             f" LIMIT {limit:d}" if limit else ""
         )

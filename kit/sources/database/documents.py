@@ -36,12 +36,18 @@ def add_reply(spool: Spool, cursor: Any) -> bool:
         documents = list(islice(cursor, 1))
         if waiting := cursor.retrieved - before - len(documents):
             documents += cursor.to_list(waiting)
-        fields = dict.fromkeys(chain.from_iterable(documents))
-        refuse_wide(len(fields))
-        count = len(documents)
-        spool.add_columns({name: _column([one.get(name) for one in documents]) for name in fields}, count)
+        if count := len(documents):
+            add_documents(spool, documents)
         del documents  # before the collector is back
     return bool(count)
+
+
+def add_documents(spool: Spool, documents: list[Any]) -> None:
+    fields = dict.fromkeys(chain.from_iterable(documents))
+    refuse_wide(len(fields))
+    spool.add_columns(
+        {name: _column([one.get(name) for one in documents]) for name in fields}, len(documents)
+    )
 
 
 def _column(values: list[Any]) -> Values:

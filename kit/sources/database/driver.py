@@ -1,7 +1,7 @@
 """What each kind of database supplies, and the choice among them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
@@ -9,7 +9,7 @@ from typing import Any
 
 from kit.project.errors import ConfigError, KitError, SourceError
 from kit.sources.database.address import Address
-from kit.sources.database.follow import Follower
+from kit.sources.database.incremental import Incremental
 from kit.sources.spool import Spool
 
 # The module, its class, and the extra that installs its libraries.
@@ -24,7 +24,7 @@ _DRIVERS = {
 CONNECT_SECONDS = 20
 
 
-@dataclass
+@dataclass(frozen=True)
 class Selection:
     """What the user asked for: a table or a query, and the part of it."""
 
@@ -34,12 +34,16 @@ class Selection:
     where: Any
     params: dict[str, Any]
 
+    def revealed(self, reveal: Callable[[Any], Any]) -> "Selection":
+        return Selection(**reveal(vars(self)))
+
 
 class Driver(ABC):
     """One read-only connection. `tables` needs no selection; the other methods do."""
 
     selection: Selection
     warning: str | None = None  # for the user, once `read` is done
+    allows_invalid_dates = False  # such as 2025-03-00, which a cursor treats as null
 
     @abstractmethod
     def tables(self, schema: str | None) -> list[str]: ...
@@ -53,9 +57,17 @@ class Driver(ABC):
 
     @abstractmethod
     def read(
-        self, spool: Spool, fields: list[str], follower: Follower | None, limit: int | None
+        self, spool: Spool, fields: list[str], incremental: Incremental | None, limit: int | None
     ) -> Iterator[None]:
         """Stream the rows into the spool with one statement, yielding after each batch."""
+
+    @abstractmethod
+    def read_excluded(self, spool: Spool, key: list[str], incremental: Incremental) -> Iterator[None]:
+        """The same for only the keys, of the rows within the cursor's bounds that `where` now leaves out."""
+
+    def may_hide_rows(self) -> bool:
+        """Whether a security policy decides which of the selection's rows this user sees."""
+        return False
 
     @abstractmethod
     def close(self) -> None: ...

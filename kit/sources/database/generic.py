@@ -12,7 +12,7 @@ from kit.project.config import find_root
 from kit.project.errors import SourceError
 from kit.sources import pieces
 from kit.sources.database.address import Address
-from kit.sources.database.follow import Follower
+from kit.sources.database.incremental import Incremental
 from kit.sources.database.sql import SqlDriver
 from kit.sources.spool import PYTHON_ROWS, Spool
 from kit.values import types
@@ -77,18 +77,15 @@ class Generic(SqlDriver):
         schema, table = self.place
         return self._catalog.get_pk_constraint(table, schema)["constrained_columns"]
 
-    def _type_of(self, follower: Follower) -> str:
+    def type_of(self, incremental: Incremental) -> str:
         """By one value, since a query's columns, and any of SQLite's, declare no type to trust."""
-        name = self.name(follower.field)
+        name = self.name(incremental.field)
         value = self._select([name], f"{name} IS NOT NULL", 1).scalar()
         if value is None:
-            return types.TIMESTAMP if follower.by_time else types.INTEGER
+            return types.TIMESTAMP if incremental.by_time else types.INTEGER
         return next(iter(pieces.from_python([value])))
 
-    def read(
-        self, spool: Spool, fields: list[str], follower: Follower | None, limit: int | None
-    ) -> Iterator[None]:
-        condition = self.condition(follower, self._type_of)
+    def select(self, spool: Spool, fields: list[str], condition: str, limit: int | None) -> Iterator[None]:
         spool.add_columns({field: [] for field in fields}, 0)  # the columns exist without rows too
         with self._select(list(map(self.name, fields)), condition, limit) as result:
             for rows in result.partitions(PYTHON_ROWS):

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
+from functools import reduce
+from itertools import islice
+from operator import getitem
 from typing import Any
 
 import bson
@@ -9,9 +12,9 @@ import pymongo
 
 from kit.project.errors import ConfigError, SourceError, nearest
 from kit.sources.database.address import Address
-from kit.sources.database.documents import CODEC, add_reply
+from kit.sources.database.documents import CODEC, add_documents, add_reply
 from kit.sources.database.driver import CONNECT_SECONDS, Driver
-from kit.sources.database.follow import Follower
+from kit.sources.database.incremental import Incremental
 from kit.sources.spool import Spool
 from kit.values import types
 from kit.values.times import EPOCH
@@ -24,7 +27,7 @@ _SNAPSHOT_TOO_OLD = 239
 class Mongo(Driver):
     def __init__(self, address: Address) -> None:
         options = {"uuidRepresentation": "standard", **address.options}
-        self._wants_snapshot = options.pop("snapshot", True)
+        self._wants_snapshot = address.snapshot
         if "serverselectiontimeoutms" not in address.rest.lower():
             options.setdefault("serverSelectionTimeoutMS", CONNECT_SECONDS * 1000)
         self._client: Any = pymongo.MongoClient(address.url(), connect=False, **options)
@@ -67,7 +70,7 @@ class Mongo(Driver):
         return ["_id"]
 
     def read(
-        self, spool: Spool, fields: list[str], follower: Follower | None, limit: int | None
+        self, spool: Spool, fields: list[str], incremental: Incremental | None, limit: int | None
     ) -> Iterator[None]:
         collection = self._database()[self.selection.table]
         for field in fields:
@@ -85,11 +88,23 @@ class Mongo(Driver):
             self.warning = (
                 "This MongoDB server gives no snapshots, so writes during the read may show in part."
             )
-        tests = [self.selection.where or {}, _since(follower) if follower and not follower.reads_all else {}]
+        tests = [self.selection.where or {}, _within(incremental)]
         projection = {"_id": 0} | dict.fromkeys(fields, 1) if fields else None
+        # Without a snapshot, a document that is updated during the read can slip behind a scan of an index.
+        slips = (
+            not snapshot
+            and tests[0]
+            and not tests[1]
+            and self._collections(name=collection.name, type="collection")
+        )
         with self._client.start_session(snapshot=snapshot) as session:
             cursor = collection.with_options(codec_options=CODEC).find(
-                {"$and": tests}, projection, session=session, limit=limit or 0, batch_size=BATCH_DOCUMENTS
+                {"$and": tests},
+                projection,
+                session=session,
+                limit=limit or 0,
+                batch_size=BATCH_DOCUMENTS,
+                hint={"$natural": 1} if slips and "$text" not in tests[0] else None,
             )
             try:
                 while add_reply(spool, cursor):
@@ -102,25 +117,43 @@ class Mongo(Driver):
                     next_step="Raise its minSnapshotHistoryWindowInSeconds, or give snapshot=False.",
                 ) from None
 
+    def read_excluded(self, spool: Spool, key: list[str], incremental: Incremental) -> Iterator[None]:
+        collection = self._database()[self.selection.table].with_options(codec_options=CODEC)
+        projection = {"_id": 0} | dict.fromkeys(key, 1)
 
-def _since(follower: Follower) -> dict[str, Any]:
+        def keys_where(*tests: Any) -> Iterator[list[Any]]:
+            for document in collection.find({"$and": tests}, projection):
+                yield [reduce(getitem, field.split("."), document) for field in key]
+
+        changed = keys_where(_within(incremental), {field: {"$ne": None} for field in key})
+        while batch := list(islice(changed, BATCH_DOCUMENTS)):
+            among = {field: {"$in": [one[at] for one in batch]} for at, field in enumerate(key)}
+            kept = set(map(repr, keys_where(self.selection.where, among)))
+            if gone := [dict(zip(key, one, strict=True)) for one in batch if repr(one) not in kept]:
+                add_documents(spool, gone)
+            yield
+
+
+def _within(incremental: Incremental | None) -> dict[str, Any]:
     """MongoDB compares within one type, so this rules out what is too old or too new in each type that
     could hold the cursor. A document with no value, or with one of another type, is never passed over."""
+    if not incremental or incremental.reads_all:
+        return {}
     kinds: list[tuple[str, Callable[[Any], Any]]] = []
-    if follower.by_time:
+    if incremental.by_time:
         kinds += [(types.INSTANT, lambda at: at), (types.TEXT, lambda day: day), (types.INSTANT, _object_id)]
-    if follower.cursor.format or not follower.by_time:
+    if incremental.cursor.format or not incremental.by_time:
         kinds += [
             (types.INTEGER, lambda number: number if isinstance(number, int) else bson.Decimal128(number))
         ]
     tests: list[dict[str, Any]] = []
     for type_, spell in kinds:
-        if windows := follower.bounds(type_):
+        if windows := incremental.bounds(type_):
             ends = {"$lt": windows[0].start, "$gt" if spell is _object_id else "$gte": windows[-1].end}
             tests += [
-                {follower.field: {"$not": {op: spell(end)}}} for op, end in ends.items() if end is not None
+                {incremental.field: {"$not": {op: spell(end)}}} for op, end in ends.items() if end is not None
             ]
-    return {"$and": tests or [{follower.field: None}]}
+    return {"$and": tests or [{} if incremental.windows else {incremental.field: None}]}
 
 
 def _object_id(at: datetime) -> bson.ObjectId:

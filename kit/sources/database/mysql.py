@@ -35,6 +35,7 @@ BATCH_ROWS = 50_000
 
 class MySql(ColumnarDriver):
     dialect = "mysql"
+    allows_invalid_dates = True
 
     def __init__(self, address: Address) -> None:
         self._url = url = urlsplit(address.url("mysql"))
@@ -44,6 +45,7 @@ class MySql(ColumnarDriver):
             settings[name] = (
                 int(value) if number else {"true": True, "false": False}.get(value.lower(), value)
             )
+        self._has_timeout = "read_timeout" in settings
         self._connection = pymysql.connect(
             host=url.hostname,
             port=url.port or 3306,
@@ -75,7 +77,7 @@ class MySql(ColumnarDriver):
 
     def batches(self, sql: str, limit: int | None) -> pa.RecordBatchReader:
         encrypted = any(self._names("SHOW SESSION STATUS LIKE 'Ssl_cipher'"))
-        if not (encrypted or limit or self._connection.unix_socket):
+        if not (encrypted or limit or self._has_timeout or self._connection.unix_socket):
             import connectorx
 
             self.reads_ahead = True
@@ -83,7 +85,7 @@ class MySql(ColumnarDriver):
             return connectorx.read_sql(
                 url, sql, return_type="arrow_stream", batch_size=BATCH_ROWS, pre_execution_query=_SETUP
             )
-        # connectorx cannot make the same encrypted connection, so these rows come through Python.
+        # connectorx cannot make the same encrypted connection or keep to a timeout, so these rows come through Python.
         cursor = self._run(sql)
         schema = pa.schema([(one.name, _arrow_type(one)) for one in cursor._result.fields])
 

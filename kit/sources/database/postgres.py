@@ -31,6 +31,7 @@ _TIMES = {
 _SETUP = (
     "BEGIN ISOLATION LEVEL REPEATABLE READ, READ ONLY",
     "SET LOCAL client_encoding = 'UTF8'",
+    "SET LOCAL datestyle = 'ISO'",  # only the output: dates in the user's SQL keep the server's order
     "SET LOCAL intervalstyle = 'iso_8601'",
     "SET LOCAL extra_float_digits = 1",
 )
@@ -116,6 +117,18 @@ class Postgres(ColumnarDriver):
             "ORDER BY array_position(conkey, attnum)"
         )
 
+    def may_hide_rows(self) -> bool:
+        """With row_security off, the server refuses any query that a policy would filter, through views too."""
+        for sql in ("SAVEPOINT kit", "SET LOCAL row_security = off"):
+            self._statement(sql).execute_update()
+        try:
+            self._statement(f"SELECT 1 FROM {self.relation} LIMIT 0").execute_update()
+        except adbc.Error:  # any other cause fails the read itself
+            return True
+        finally:
+            self._statement("ROLLBACK TO SAVEPOINT kit").execute_update()
+        return False
+
     def describe(self, fields: list[str]) -> list[Field]:
         schema = self._all(f"SELECT {', '.join(map(self.name, fields))} FROM {self.relation} LIMIT 0").schema
         return [_field(self.name(one.name), one) for one in schema]
@@ -139,4 +152,6 @@ def _field(name: str, found: pa.Field) -> Field:
         return Field(types.JSON, [f"{name}::text"], as_json)
     if kind.startswith("_") or pa.types.is_nested(found.type):
         return Field(types.JSON, [f"to_json({name})::text"], as_json)
+    if kind == "inet":  # the cast to text would add /32 to a single address
+        return Field(types.TEXT, [f"abbrev({name})"])
     return Field(types.TEXT, [f"{name}::text"])

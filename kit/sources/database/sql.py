@@ -1,7 +1,7 @@
 """The one SELECT that reads a SQL database, and the user's values inside it."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 from kit.engines.slices import within
 from kit.project.errors import ConfigError, SourceError, nearest
 from kit.sources.database.driver import Driver
-from kit.sources.database.follow import Follower
+from kit.sources.database.incremental import Incremental
+from kit.sources.spool import Spool
 from kit.values import types
 
 
@@ -31,6 +32,14 @@ class SqlDriver(Driver):
 
     @abstractmethod
     def query_columns(self) -> list[str]: ...
+
+    @abstractmethod
+    def type_of(self, incremental: Incremental) -> str:
+        """The stored type of the cursor's column."""
+
+    @abstractmethod
+    def select(self, spool: Spool, fields: list[str], condition: str, limit: int | None) -> Iterator[None]:
+        """Stream the relation's rows that meet a condition into the spool, yielding after each batch."""
 
     @cached_property
     def place(self) -> tuple[str | None, str]:
@@ -60,22 +69,49 @@ class SqlDriver(Driver):
             next_step="Write its name as the database does, with its schema before a dot.",
         )
 
-    def condition(self, follower: Follower | None, type_of: Callable[[Follower], str]) -> str:
-        """What follows WHERE."""
+    def read(
+        self, spool: Spool, fields: list[str], incremental: Incremental | None, limit: int | None
+    ) -> Iterator[None]:
+        return self.select(spool, fields, f"{self._where()} AND {self._within(incremental)}", limit)
+
+    def read_excluded(self, spool: Spool, key: list[str], incremental: Incremental) -> Iterator[None]:
+        self._refuse_nested("key", key)
+        names = list(map(self.name, key))
+        listed = ", ".join(f"{name} AS kit_{at}" for at, name in enumerate(names))
+        same = " AND ".join(f"kit_kept.kit_{at} = {name}" for at, name in enumerate(names))
+        # A key may be unique only among the rows that pass, so a row that fails does not settle it.
+        kept = f"SELECT 1 FROM (SELECT {listed} FROM {self.relation} WHERE {self._where()}) kit_kept WHERE {same}"
+        tests = [
+            self._within(incremental),
+            *(f"{name} IS NOT NULL" for name in names),
+            f"NOT EXISTS ({kept})",
+        ]
+        return self.select(spool, key, " AND ".join(tests), None)
+
+    def _where(self) -> str:
         where = self.selection.where
         if not isinstance(where, str | None):
             raise ConfigError("`where` is SQL for this database.", next_step='Write where="total > 0".')
-        tests = [f"({self._bound(where)}\n)"] if where else []
-        if follower and follower.field not in self.fields():
+        return f"({self._bound(where)}\n)" if where else "1 = 1"
+
+    def _within(self, incremental: Incremental | None) -> str:
+        if incremental:
+            self._refuse_nested("cursor", [incremental.field])
+        if not incremental or incremental.reads_all:
+            return "1 = 1"
+        name, type_ = self.name(incremental.field), self.type_of(incremental)
+        tests = [within(name, incremental.bounds(type_), self.value)]
+        if type_ == types.TEXT or (self.has_zero_dates and not types.is_number(type_)):
+            tests.append(f"{name} < '0001-01-01'")
+        if incremental.has_invalid_dates:  # no index serves this, so only a column that has one pays for it
+            tests.append(f"COALESCE(DAY({name}) NOT BETWEEN 1 AND DAY(LAST_DAY({name})), TRUE)")
+        return f"({' OR '.join(tests)})"
+
+    def _refuse_nested(self, role: str, fields: list[str]) -> None:
+        for field in set(fields) - set(self.fields()):
             raise ConfigError(
-                f"The cursor field {follower.field} is inside a column.", next_step="Select it in a `query`."
+                f"The {role} field {field} is inside a column.", next_step="Select it in a `query`."
             )
-        if follower and not follower.reads_all:
-            name, type_ = self.name(follower.field), type_of(follower)
-            test = within(name, follower.bounds(type_), self.value)
-            zero = type_ == types.TEXT or (self.has_zero_dates and not types.is_number(type_))
-            tests.append(f"({test} OR {name} < '0001-01-01')" if zero else test)
-        return " AND ".join(tests) or "1 = 1"
 
     def _bound(self, sql: str) -> str:
         """The user's SQL with a value for each `:name` that is outside its strings and comments."""

@@ -1,10 +1,15 @@
+import hashlib
 import json
 import sys
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 import kit
+from kit.project.config import current
+from kit.sources.base import Reading
+from kit.sources.tokens import TokenStore
 
 COMMAND = [sys.executable, "-S", str(Path(__file__).with_name("scripted_connector.py"))]
 USERS = {
@@ -147,10 +152,102 @@ def test_the_config_is_on_no_command_line_and_stays_in_no_file(local):
     assert not any(b"known-by-spec" in content for content in kept)
 
 
-def test_a_value_that_the_connector_altered_is_reported(local):
-    stage = kit.stage("raw/users")
-    stage.load("raw.users", users(local, record(1, meta={"changes": [{"field": "bio", "change": "NULLED"}]})))
+def test_a_value_that_the_connector_altered_fails_the_load_unless_accepted(local):
+    stage, altered = (
+        kit.stage("raw/users"),
+        record(1, meta={"changes": [{"field": "bio", "change": "NULLED"}]}),
+    )
+    with pytest.raises(kit.SourceError, match=r"nulled a value .* bio"):
+        stage.load("raw.users", users(local, altered))
+    stage.load("raw.users", users(local, altered, accept_altered=True))
     assert any("nulled a value" in notice.message for notice in stage.publish().notices)
+
+
+def test_epochs_in_text_compare_as_times_and_a_future_one_can_be_corrected(local):
+    load(local, record(1, "1000000000"), record(1, "999999999"), record(2, "2903299200"), state(1))
+    load(local, record(1, "999999998"), record(2, "1700000000"))
+    assert local.rows("raw.users") == [(1, "1000000000"), (2, "1700000000")]
+
+
+def test_a_deletion_in_a_change_log_deletes_the_row(project):
+    def change(id_, deleted_at=None):
+        made = record(id_)
+        made["record"]["data"]["_ab_cdc_deleted_at"] = deleted_at
+        return made
+
+    load(project, change(1), change(2), change(3), change(3, "2024-01-02"), state(1))
+    load(project, change(1, "2024-01-02"), change(4, "2024-01-02"), change(4), state(2))
+    assert project.rows("raw.users", "id") == [(2,), (4,)]
+    load(project, change(2, "2024-01-03"), keep_deleted=True)
+    assert project.rows("raw.users", "id") == [(2,), (4,)]
+
+
+def test_a_record_that_a_keyless_stream_sends_again_is_stored_once(local):
+    options = {"stream": USERS | {"source_defined_primary_key": [], "supported_sync_modes": ["incremental"]}}
+    load(local, record(1), state(1), **options)
+    load(local, record(1), record(2), state(2), **options)
+    assert local.rows("raw.users", "id") == [(1,), (2,)]
+
+
+def test_an_edit_wins_over_a_config_that_the_connector_migrated(local):
+    first = {"repository": "a", "refresh_token": "token-one"}
+    migrated = first | {"repositories": ["a"], "credentials": {"kind": "oauth", "refresh_token": "token-two"}}
+    load(local, rotated(**migrated), record(1), config=first)
+    load(local, config=first)
+    assert given(local)["config"] == migrated
+    load(local, config=first | {"repository": "b"})
+    assert given(local)["config"] == first | {"repository": "b", "credentials": migrated["credentials"]}
+
+
+def test_an_edited_manifest_reads_from_the_start(local, monkeypatch):
+    monkeypatch.setattr("kit.sources.airbyte._through_uv", lambda *_: COMMAND)
+    users(local, record(1), state(1))
+    for manifest, carries_on in (
+        ('{"path": "a"}', False),
+        ('{ "path":"a" }', True),
+        ('{"path": "b"}', False),
+    ):
+        local.write("desk.json", manifest)
+        local.load("raw.users", kit.airbyte("desk.json").stream("users"))
+        assert ("state" in given(local)) == carries_on
+
+
+def test_a_token_store_that_cannot_be_written_fails_before_the_connector_runs(local):
+    (local.root / "tokens").symlink_to("nowhere/at/all")
+    local.configure_target(token_store="tokens")
+    with pytest.raises(kit.SourceError, match="could not be written"):
+        load(local, rotated(refresh_token="token-two"), config={"refresh_token": "token-one"})
+    assert not (local.root / "given.json").exists()
+
+
+def test_the_config_has_the_secrets_of_the_target_that_is_loaded(local):
+    local.configure(targets={"prod": {"engine": "duckdb", "path": "prod.duckdb"}})
+    for target in ("dev", "prod"):
+        local.write(f".env.{target}", f"TOKEN=token-of-{target}")
+    stream = users(local, record(1), config={"token": kit.secret("TOKEN")})
+    kit.stage("raw/users", target="prod").load("raw.users", stream)
+    assert given(local)["config"] == {"token": "token-of-prod"}
+
+
+def test_a_state_and_a_token_of_the_first_release_carry_on(local):
+    config = {"start": "2024", "refresh_token": "token-one", "token_scope": "only-scrubbed-now"}
+    stream = users(local, config=config)
+    project, target = current()
+    store = TokenStore(project, target, "airbyte", stream.connector.name, ["token-one"])
+    store.save({"configured": config, "rotated": config | {"refresh_token": "token-two"}})
+    public = json.dumps(['[["start"], "2024"]', '[["token_scope"], "only-scrubbed-now"]'])
+    saved = {
+        "definition": {"connector": json.dumps(stream.connector.name), "stream": '"users"'},
+        "settings": hashlib.sha256(public.encode()).hexdigest()[:12],
+        "sent": [state(1)["state"]],
+    }
+    place = {"folder": project.private("spool"), "started": datetime.now(UTC), "state": saved}
+    reading = Reading(project=project, target=target, table="raw.users", **place)
+
+    stream.read(reading)
+    assert (given(local)["state"], given(local)["config"]["refresh_token"]) == (saved["sent"], "token-two")
+    users(local, config=config | {"start": "2020"}).read(reading)
+    assert "state" not in given(local)
 
 
 def test_a_preview_stops_the_connector_early(local):

@@ -1,9 +1,12 @@
 from datetime import UTC, datetime, timedelta
 
 import bson
+import psycopg
 import pytest
 
 import kit
+from kit.project.config import current
+from kit.sources.base import Reading
 from tests.support import expect
 
 TEN = datetime(2024, 3, 1, 10)
@@ -74,6 +77,103 @@ def test_times_in_text_compare_as_instants(local, source, key):
 
     assert saved(load(local, source, key)) == TEN + 45 * MINUTE
     assert ids(local) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("format", "at", "values", "after"),
+    [
+        ("%d/%m/%Y", "text", ["31/01/2023", "31/01/2024", "01/02/2024"], "2024-02-01T00:00:00Z"),
+        ("%Y%m%d", "number", [20230131, 20240131, 20240201], "2024-02-01T00:00:00Z"),
+        ("epoch", "text", ["99", "999999999", "1000000000"], "2001-09-09T01:46:40Z"),
+        (None, "text", ["8", "9", "10"], 10),
+    ],
+)
+def test_a_cursor_reads_values_as_an_apis_does(local, sqlite, mongodb, format, at, values, after):
+    for table, source, key in (("raw.a", sqlite, None), ("raw.b", sqlite, []), ("raw.c", mongodb, [])):
+        sqlite.run("DROP TABLE IF EXISTS events")
+        events = source.db.table("events", key=key, cursor=kit.cursor("at", format=format))
+        source.events(*enumerate(values[:2]), at=at)
+        local.load(table, events)
+        source.events((2, values[2]))
+        assert local.load(table, events).cursor_after == after
+        assert local.rows(table, "id", "at") == list(enumerate(values))
+
+
+@pytest.mark.parametrize("column", ["at", "id"])
+def test_a_transaction_that_commits_after_a_load_is_in_the_next(local, postgres, column):
+    postgres.run("CREATE TABLE events (id serial PRIMARY KEY, at timestamptz DEFAULT now())")
+    events = postgres.db.table("events", cursor=kit.cursor(column))
+    with psycopg.connect(postgres.url) as slow:
+        slow.execute("INSERT INTO events DEFAULT VALUES")
+        postgres.run("INSERT INTO events DEFAULT VALUES")
+        local.load("raw.events", events)
+        assert ids(local) == [2]
+    local.load("raw.events", events)
+    assert ids(local) == [1, 2]
+
+
+def test_a_corrected_time_and_a_row_that_leaves_the_filter_on_both_warehouses(project, postgres):
+    events = postgres.db.table("events", cursor=kit.cursor("at"), where="extract(minute from at) = 0")
+    postgres.events((1, TEN), (2, TEN), (3, datetime(2062, 1, 1)))
+    project.load("raw.events", events)
+    postgres.events((2, TEN + MINUTE), (3, TEN + DAY), (4, TEN + MINUTE))
+    receipt = project.load("raw.events", events)
+
+    assert project.records("raw.events") == [{"id": 1, "at": TEN}, {"id": 3, "at": TEN + DAY}]
+    assert (receipt.received, receipt.updated, receipt.deleted) == (2, 1, 1)
+
+
+def test_an_excluded_row_does_not_delete_another_that_shares_its_key(local, sqlite, mongodb):
+    sqlite.run("CREATE TABLE events (id INT, kind TEXT, at INT)")
+
+    def add(*rows):
+        sqlite.connection.executemany("INSERT INTO events VALUES (?, ?, ?)", rows)
+        mongodb.database.events.insert_many(
+            [dict(zip(("id", "kind", "at"), row, strict=True)) for row in rows]
+        )
+
+    sources = {"raw.a": (sqlite, "kind = 'order'"), "raw.b": (mongodb, {"kind": "order"})}
+    for rows in ([(1, "order", 1), (2, "order", 2)], [(1, "refund", 3), (None, "refund", 4)]):
+        add(*rows)
+        for table, (source, where) in sources.items():
+            local.load(table, source.db.table("events", key="id", cursor=kit.cursor("at"), where=where))
+            assert local.rows(table, "id", "kind") == [(1, "order"), (2, "order")]
+
+
+@pytest.mark.parametrize("key", [None, []], ids=["keyed", "keyless"])
+def test_a_date_with_a_zero_day_counts_as_null(local, mariadb, key):
+    mariadb.events((0, TEN), (1, "2025-03-00 00:00:00"), (2, "2023-02-30 00:00:00"))
+    assert saved(load(local, mariadb, key)) == TEN
+    mariadb.events((3, "2020-00-00 00:00:00"), (4, TEN + DAY))
+
+    assert saved(load(local, mariadb, key)) == TEN + DAY
+    assert ids(local) == [0, 1, 2, 3, 4]
+
+
+def test_a_cursor_of_the_first_release_carries_on(local, sqlite):
+    sqlite.events((0, TEN - DAY), (1, TEN))
+    definition = {
+        "database": '"sqlite:///shop.db"',
+        "cursor": '"at"',
+        "cursor_zone": '"UTC"',
+        "table": '"events"',
+    }
+    state = {
+        "definition": definition | {"where": '"id < :token"', "params": '{"token": "9"}'},
+        "cursor": {"covered": [[None, "2024-02-29T10:00:00Z"]]},
+    }
+
+    def read(token):
+        events = sqlite.db.table(
+            "events", cursor=kit.cursor("at"), where="id < :token", params={"token": token}
+        )
+        project, target = current()
+        given = {"folder": project.private("spool"), "started": datetime.now(UTC), "state": state}
+        return events.read(Reading(project=project, target=target, table="raw.t", **given))
+
+    assert read("9").receipt.cursor_before == "2024-02-29T10:00:00Z"
+    with pytest.raises(kit.ConfigError, match="in params"):
+        read("8")
 
 
 def test_text_that_is_no_time_is_refused(local, sqlite):
@@ -159,7 +259,7 @@ def test_instants_ignore_the_servers_own_zone(local, postgres, mariadb):
     for name, server, type_ in (("p", postgres, "timestamptz"), ("m", mariadb, "TIMESTAMP NULL")):
         server.run(f"CREATE TABLE events (id INT PRIMARY KEY, at {type_})")
         events = server.db.table("events", cursor=kit.cursor("at"))
-        server.events((0, TEN - MINUTE), (1, TEN))
+        server.events((0, TEN - 61 * MINUTE), (1, TEN))
         assert saved(local.load(f"raw.{name}", events)) == TEN - 330 * MINUTE
         server.events((2, TEN + MINUTE))
         assert local.load(f"raw.{name}", events).received == 2
@@ -201,7 +301,7 @@ def test_a_nested_mongo_cursor_finds_absent_values_and_other_types(local, mongod
 def test_a_changed_filter_stops_the_stage(local, postgres):
     postgres.events((1, TEN))
     local.load("raw.events", postgres.db.table("events", cursor=kit.cursor("at"), where="id > 0"))
-    with pytest.raises(kit.ConfigError, match="id > 0"):
+    with pytest.raises(kit.ConfigError, match=r"has changed .* in where"):
         load(local, postgres)
 
 
@@ -217,7 +317,7 @@ def test_a_zone_declared_later_stops_the_stage_since_it_moves_the_cursor(local, 
     sqlite.events((1, "2024-01-01 10:00:00"))
     local.load("raw.t", sqlite.db.table("events", cursor=kit.cursor("at")))
     zoned = sqlite.db.table("events", cursor=kit.cursor("at"), types={"at": "timestamp('Asia/Tokyo')"})
-    with pytest.raises(kit.ConfigError, match=r"cursor_zone was .UTC. and is now .Asia/Tokyo"):
+    with pytest.raises(kit.ConfigError, match=r"has changed .* in cursor_zone"):
         local.load("raw.t", zoned)
 
 

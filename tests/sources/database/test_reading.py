@@ -246,3 +246,63 @@ def test_batches_that_outrun_the_typing_wait_on_disk(local, mariadb, monkeypatch
 
     assert parked
     assert local.rows("raw.t") == [(number,) for number in range(1, 1001)]
+
+
+def test_dates_in_text_ignore_the_servers_style(local, postgres):
+    db = kit.database(f"{postgres.url}?options=-cDateStyle%3DSQL,DMY")
+    local.load("raw.t", db.query("SELECT daterange('01/02/2024', '03/02/2024') AS days"))
+    assert local.rows("raw.t") == [("[2024-02-01,2024-02-03)",)]
+
+
+def test_a_policy_that_hides_rows_deletes_none_and_moves_no_cursor(local, postgres):
+    postgres.events((1, 1), (2, 2), at="number")
+    postgres.run(
+        "CREATE ROLE tenant LOGIN PASSWORD 'tenant-one'",
+        "GRANT USAGE ON SCHEMA public TO tenant",
+        "GRANT SELECT ON events TO tenant",
+    )
+    url = f"postgresql://tenant:tenant-one@{postgres.url.partition('@')[2]}"
+    db, followed = kit.database(url), kit.database(url).table("events", cursor=kit.cursor("at"))
+    local.load("raw.t", db.table("events"))
+    postgres.run("ALTER TABLE events ENABLE ROW LEVEL SECURITY", "CREATE POLICY p ON events USING (id = 2)")
+
+    for source in (db.table("events"), db.query("SELECT * FROM events")):
+        with pytest.raises(kit.SourceError, match="row security policy"):
+            local.load("raw.t", source)
+    assert local.load("raw.t", kit.database(url, accept_row_security=True).table("events")).deleted == 1
+    assert local.load("raw.followed", followed).rows == 1
+    postgres.run("ALTER TABLE events DISABLE ROW LEVEL SECURITY")
+    assert local.load("raw.followed", followed).rows == 2
+
+
+def test_a_read_keeps_to_its_timeout(local, mariadb):
+    db = kit.database(f"{mariadb.url}&read_timeout=1")
+    with pytest.raises(kit.SourceError, match="timed out"):
+        local.load("raw.t", db.query("SELECT sleep(3) AS n FROM seq_1_to_1"))
+
+
+def test_rows_that_differ_under_one_key_are_refused_unless_asked(local, people):
+    with pytest.raises(kit.KitError, match="duplicates"):
+        local.load("raw.t", people.db.table("people", key="id"))
+    assert local.load("raw.t", people.db.table("people", key="id", duplicates="last")).rows == 1
+
+
+def test_secrets_are_those_of_the_target_that_is_loaded(local, sqlite):
+    local.configure(targets={"prod": {"engine": "duckdb", "path": "prod.duckdb"}})
+    local.write(".env.dev", "URL=sqlite:///dev.db\nTENANT=tenant-dev\n")
+    local.write(".env.prod", "URL=sqlite:///shop.db\nTENANT=tenant-prod\n")
+    sqlite.events((1, "tenant-dev"), (2, "tenant-prod"), at="text")
+    events = kit.database(kit.secret("URL")).table(
+        "events", where="at = :t", params={"t": kit.secret("TENANT")}
+    )
+    stage = kit.stage("raw/t", target="prod")
+    stage.load("raw.t", events)
+    stage.publish()
+
+    assert local.rows("raw.t", "id", target="prod") == [(2,)]
+
+
+def test_a_drivers_options_may_be_keywords(local, sqlite):
+    for given in ({"driver_options": {"isolation_level": "nonsense"}}, {"isolation_level": "nonsense"}):
+        with pytest.raises(kit.SourceError, match=r"(?i)nonsense"):
+            kit.database(sqlite.url, **given).tables()
