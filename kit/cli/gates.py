@@ -14,7 +14,7 @@ def check(
     suites_only: Annotated[bool, typer.Option("--suites-only", help="Do not open the warehouse.")] = False,
     target: TargetOption = None,
 ) -> None:
-    """Validate the suites, and gate the tables that are stored."""
+    """Validate the suites and the stages' queries, and gate the tables that are stored."""
     import kit
     from kit.display.blocks import show
     from kit.gates import refuse_stray_suites
@@ -22,6 +22,7 @@ def check(
     from kit.gates.stored import judge_stored, valid_suites
     from kit.project.config import load_project
     from kit.runs.redaction import note_surroundings
+    from kit.runs.validation import validate
 
     project = load_project()
     suites = valid_suites(project)
@@ -30,6 +31,7 @@ def check(
         refuse_stray_suites(project, set(), None)
         return
     connection = kit.connect(target)
+    validate(project, connection.target.name)
     for each in project.targets.values():  # Data Docs show the runs of every target
         note_surroundings(project, each)
     report = judge_stored(connection, tables or ())

@@ -6,6 +6,7 @@ from kit.engines.base import Warehouse
 from kit.engines.dialect import Dialect
 
 SHORT_LIST = 12
+SORTED_HASHES = 1_000_000  # from this many rows, sorting hashes repays the import of NumPy
 
 
 def count(where: str) -> str:
@@ -34,16 +35,25 @@ def among_rows(dialect: Dialect, value: str, rows: str, nulls: bool = False) -> 
     return f"{value} IN (SELECT {value} FROM ({rows}) AS added)" + f" OR {value} IS NULL" * nulls
 
 
-def plainly_unique(warehouse: Warehouse, values: str, integers: bool) -> bool:
-    """Whether DuckDB can show without a hash table that a SELECT of `v` has no repeats: its values
-    ascend as they are stored, or they are integers close enough together for a bitmap."""
+def plainly_unique(warehouse: Warehouse, values: str, integers: bool, rows: int = 0) -> bool:
+    """Whether DuckDB can show without a hash table that a SELECT of `v` has no repeats: its values ascend
+    as they are stored, or they are integers close enough together for a bitmap, or their hashes differ."""
     if warehouse.dialect.engine != "duckdb":
         return False
     paired = f"SELECT v, LAG(v) OVER () AS before FROM ({values})"
     # Each ascending run starts with one such row, also where the engine starts afresh on a UNION's part.
     if len(warehouse.rows(f"SELECT 1 FROM ({paired}) WHERE COALESCE(v <= before, TRUE) LIMIT 2")) < 2:
         return True
-    return integers and warehouse.count_if_unique(f"({values})", "v") is not None
+    if integers and warehouse.count_if_unique(f"({values})", "v") is not None:
+        return True
+    if rows < SORTED_HASHES:
+        return False
+    import numpy as np
+
+    batches = warehouse.batches(f"SELECT hash(v) FROM ({values})")
+    hashes = np.concatenate([np.empty(0, np.uint64), *(batch[0].to_numpy() for batch in batches)])
+    hashes.sort()
+    return not (hashes[1:] == hashes[:-1]).any()
 
 
 def search(dialect: Dialect, text: str, pattern: str) -> str:

@@ -6,7 +6,7 @@ from kit.gates.judging import judge
 from kit.gates.quarantine import with_reasons
 from kit.gates.report import Report
 from kit.gates.stored import judge_deferred
-from kit.gates.strays import refuse_stray_suites, refuse_suite_for_view
+from kit.gates.strays import refuse_stray_suites
 from kit.gates.subject import Subject
 from kit.gates.suite import Suite, load_suite
 from kit.gates.verdict import Verdict
@@ -21,7 +21,6 @@ __all__ = [
     "judge_deferred",
     "load_suite",
     "refuse_stray_suites",
-    "refuse_suite_for_view",
     "save_suite",
     "tables_read",
     "with_reasons",

@@ -6,7 +6,8 @@ from typing import Any, Protocol
 
 import msgspec
 
-from kit.engines.catalog import Catalog, Entry, own_columns
+from kit.engines.catalog import Catalog, own_columns
+from kit.engines.entries import TableEntry, ViewEntry
 from kit.gates.dependencies import tables_of
 from kit.gates.judging import DEFERRED, judge
 from kit.gates.report import Report
@@ -67,7 +68,10 @@ def judge_stored(connection: Connection, chosen: Sequence[str]) -> Report:
             raise ConfigError(f"There is no table {table}. {nearest(table, stored)}")
     with warehouse.hold():  # opening a DuckDB file takes longer with each table in it
         for entry in (stored[table] for table in tables if table in stored):
-            subject, suite = stored_subject(connection, catalog, entry.name), _suite(project, entry)
+            subject, suite = (
+                stored_subject(connection, catalog, entry.name),
+                load_suite(project, entry.name, entry.references),
+            )
             if subject.view:
                 _refuse_broken_view(catalog, subject)
             if suite or not subject.view:
@@ -88,11 +92,11 @@ def judge_deferred(connection: Connection, stages: Mapping[str, Mapping[str, Any
     return Report(verdicts, connection.table_of)
 
 
-def _due(catalog: Catalog, entry: Entry, stages: Mapping[str, Any]) -> Suite | None:
+def _due(catalog: Catalog, entry: TableEntry | ViewEntry, stages: Mapping[str, Any]) -> Suite | None:
     """The part of a table's suite that no gate has run on the tables as they are now."""
     project, bases = catalog.warehouse.project, catalog.bases(entry.name) & catalog.entries.keys()
     in_run = any(catalog.entries[base].owner in stages for base in bases)
-    suite = _suite(project, entry) if in_run else None
+    suite = load_suite(project, entry.name, entry.references) if in_run else None
     if suite is None or entry.kind == "view":
         return suite
     # The memo outlives the run, so a table that the next run skips cannot hide a check that failed.
@@ -104,10 +108,6 @@ def _due(catalog: Catalog, entry: Entry, stages: Mapping[str, Any]) -> Suite | N
         if any(deferred or catalog.changed_since(other, entry.commit) for other in others)
     ]
     return msgspec.structs.replace(suite, expectations=due) if due else None
-
-
-def _suite(project: Project, entry: Entry) -> Suite | None:
-    return load_suite(project, entry.name, getattr(entry, "references", None))
 
 
 def _refuse_broken_view(catalog: Catalog, view: Subject) -> None:

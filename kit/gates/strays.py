@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kit.gates.suite import FOLDER, suite_file
 from kit.project.config import Project
-from kit.project.errors import ConfigError, GateError
+from kit.project.errors import GateError
 
 
 def suite_files(project: Project) -> dict[str, str | None]:
@@ -52,14 +52,6 @@ def refuse_stray_suites(project: Project, tables: set[str], layer: str | None) -
                 f"The suite {file} belongs to no table." + (f" Did you mean {meant}?" if meant else ""),
                 next_step=f"Name it {FOLDER}/<layer>/<table>.json after its table, or remove it.",
             )
-
-
-def refuse_suite_for_view(project: Project, view: str) -> None:
-    if (project.root / suite_file(view)).exists():
-        raise ConfigError(
-            f"{view} has a suite, but a view cannot hold rows back.",
-            next_step=f"Draft it with stage.write, or remove {suite_file(view)}.",
-        )
 
 
 def _near(file: str, files: list[str]) -> str | None:

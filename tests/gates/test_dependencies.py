@@ -5,6 +5,7 @@ import pytest
 import kit
 from kit import gates
 from kit.project.config import load_project
+from kit.runs.records import read_runs
 from tests.support import expect
 
 RELATIONSHIP = "expect_column_values_to_be_in_table"
@@ -90,3 +91,32 @@ def test_a_fingerprint_follows_the_suite_and_only_the_parameters_that_it_uses(lo
     assert len(set(different) - {None}) == len(different)
     unknowable = [at_least("today()"), query("FROM {batch} WHERE at > CURRENT_DATE"), query("FROM 'a.csv'")]
     assert [fingerprint(each) for each in unknowable] == [None] * 3
+
+
+def test_a_check_of_a_later_table_or_a_view_fails_every_run_until_it_passes(project):
+    def outcome():
+        code, printed = project.cli("run")
+        run = next(read_runs(load_project()))
+        assert {stage.status for stage in run.stages.values()} == {"succeeded"}, printed
+        return code, [table for table, result in run.deferred.items() if not result["success"]]
+
+    project.load("raw.orders", [{"person": 1}, {"person": 2}])
+    orders = "-- references: person -> curated.people.id\nselect * from raw.orders"
+    project.write("notebooks/staging/orders.sql", orders)
+    project.write("notebooks/curated/people.sql", "select person as id from staging.orders where person < 2")
+    project.write("notebooks/analytics/ids.sql", "-- kind: view\nselect id from curated.people")
+    project.suite("analytics.ids", expect("expect_table_row_count_to_equal", value=2))
+
+    assert outcome() == outcome() == (1, ["staging.orders", "analytics.ids"])
+    code, printed = project.cli("check")
+    assert code == 1 and "Gate failed: staging.orders, analytics.ids" in printed
+    assert project.cli("report")[0] == 0
+    assert "staging.orders, after the last stage" in (project.root / "kit-report/index.html").read_text(
+        "utf-8"
+    )
+
+    project.write("notebooks/curated/people.sql", "select person as id from staging.orders")
+    assert outcome() == (0, [])
+    project.write("notebooks/curated/people.sql", "select preson as id from staging.orders")
+    code, printed = project.cli("check")
+    assert code == 2 and "preson" in printed

@@ -296,3 +296,15 @@ def test_the_display_puts_failures_first_and_says_when_nothing_is_drafted(local)
     assert repr(report).index("FAILED") < repr(report).index(" ok ")
     marked = re.findall(r"<span[^>]*>(.*?)</span>", report._repr_html_())
     assert "FAILED" in marked and "ok" not in marked
+
+
+def test_failing_rows_of_an_earlier_draft_are_refused_with_the_reason(local):
+    local.suite("raw.t", expect("expect_column_values_to_be_between", **SMALL))
+    stage = kit.stage("raw/t")
+    stage.load("raw.t", ROWS)
+    earlier = stage.check()
+    stage.load("raw.t", [{"id": 9, "n": 11}])
+
+    with pytest.raises(kit.ConfigError, match="earlier draft"):
+        earlier.failing("raw.t")
+    assert stage.check().failing("raw.t").id.to_list() == [9]

@@ -85,9 +85,10 @@ def _repeats(scope: Scope, rule: Rule, changed: bool) -> str:
     (first, *others), tests = rule.distinct, [rule.considered]
     if changed:
         tests.append(measures.among_rows(scope.dialect, first, subject.added or "", nulls=bool(others)))
-    elif not others and rule.considered != "TRUE" and (subject.rows or 0) > SMALL_TABLE:
-        integers = subject.columns[rule.columns[0]] == types.INTEGER
-        if measures.plainly_unique(scope.warehouse, scope.select(f"{first} AS v", *tests), integers):
+    elif (rows := subject.rows or 0) > SMALL_TABLE:
+        value = f"HASH({', '.join(rule.distinct)})" if others else first
+        integers = not others and subject.columns[rule.columns[0]] == types.INTEGER
+        if measures.plainly_unique(scope.warehouse, scope.select(f"{value} AS v", *tests), integers, rows):
             return "0"
     groups = f"{scope.select('COUNT(*) AS _kit_n', *tests)} GROUP BY {', '.join(rule.distinct)}"
     return f"(SELECT SUM(_kit_n) FROM ({groups} HAVING COUNT(*) > 1) AS repeated)"

@@ -62,9 +62,7 @@ def timeline(run: Run, now: datetime) -> dict[str, list[tuple[float, float, str]
 def gates(run: Run) -> list[tuple[str, str, dict[str, Any]]]:
     """Each gated table's verdict and result, the worst first."""
     results = [item for stage in run.stages.values() for item in stage.outcome.gates.items()]
-    results += [
-        (f"{table}, after the last stage", result) for table, result in getattr(run, "deferred", {}).items()
-    ]
+    results += [(f"{table}, after the last stage", result) for table, result in run.deferred.items()]
     verdicts = [(table, result_status(result), result) for table, result in results]
     return sorted(verdicts, key=lambda verdict: ["failed", "warning", "passed"].index(verdict[1]))
 

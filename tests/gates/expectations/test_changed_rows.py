@@ -75,3 +75,21 @@ def test_a_stricter_suite_judges_the_stored_rows_again(project):
 )
 def test_the_short_ways_to_uniqueness_miss_no_repeat(local, values, shown):
     assert measures.plainly_unique(kit.connect().warehouse, values, integers=True) == shown
+
+
+@pytest.mark.parametrize("repeats", [0, 2])
+def test_unordered_text_is_unique_only_if_no_value_repeats(local, monkeypatch, repeats):
+    monkeypatch.setattr("kit.engines.measures.SORTED_HASHES", 0)
+    local.suite(
+        "raw.t",
+        expect("expect_column_values_to_be_unique", column="code"),
+        expect("expect_compound_columns_to_be_unique", column_list=["code", "blank"]),
+        expect("expect_compound_columns_to_be_unique", column_list=["blank"], ignore_row_if="never"),
+    )
+    codes = [f"c{n * 7 % 50}" for n in range(50 + repeats // 2)] + [None, None]
+    stage = kit.stage("raw/t")
+    stage.write("raw.t", pa.table({"code": codes, "blank": pa.nulls(len(codes), pa.int64())}))
+
+    results = stage.check().results["raw.t"]["results"]
+
+    assert [result["result"]["unexpected_count"] for result in results] == [repeats, repeats, len(codes)]
