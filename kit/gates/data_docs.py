@@ -73,7 +73,7 @@ def _renderable(result: dict[str, Any]) -> dict[str, Any]:
 
 def _renderable_config(written: dict[str, Any]) -> dict[str, Any]:
     """An expectation, or a description of one that the library does not know or accept."""
-    config = {"kwargs": {}} | written | {"id": None}
+    config: dict[str, Any] = {"kwargs": {}} | written | {"id": None}
     if config.get("severity") == MASK:  # a .env file holds the same word
         del config["severity"]
     if not adapter.accepts(_escaped(config)):

@@ -51,7 +51,7 @@ def fingerprint(
 ) -> str | None:
     """A hash of a suite and the parameters that it uses. None if the same rows may get another verdict."""
     known = {**parameters, "previous_row_count": previous_rows}
-    used = {}
+    used: dict[str, Any] = {}
     for expectation in suite.expectations if suite else ():
         if expectation.type not in TYPES:  # custom code may read anything
             return None

@@ -26,24 +26,29 @@ def suite_files(project: Project) -> dict[str, str | None]:
 def refuse_stray_suites(project: Project, tables: set[str], layer: str | None) -> None:
     """For a stage of `layer`, whose neighbours may not have run yet; with no layer, for the whole project."""
     files = suite_files(project)
-    unknown = {file: table for file, table in files.items() if table not in tables}
-    if not unknown:
+    in_reach = {
+        file: table for file, table in files.items() if not (table and layer) or table.startswith(f"{layer}.")
+    }
+    unknown = {file: table for file, table in in_reach.items() if table not in tables}
+    if unknown:  # a SQL model is named after its table, so most need not be read
+        models = (file.relative_to(project.root).parts for file in project.root.glob("notebooks/*/**/*.sql"))
+        tables = tables | {f"{parts[1]}.{parts[-1].lower().removesuffix('.sql')}" for parts in models}
+    if tables.issuperset(unknown.values()):
         return
     code = dict(_stage_code(project))
     text = "\n".join([*code.values(), (project.root / "kit.toml").read_text("utf-8-sig")]).lower()
     known = tables | set(re.findall(rf"\b(?:{'|'.join(project.layers)})\.\w+", text))
-    known |= {f"{path.parts[0]}.{path.stem.lower()}" for path in code if path.suffix == ".sql"}
     # A notebook may build names as f"raw.{name}", and a model's header may leave out the layer.
     quoted = set(re.findall(r"(?:[\"'](?=\w+[\"'])|table: *)(\w+)", text))
     ungated = [suite_file(table) for table in known if suite_file(table) not in files]
     for file, table in unknown.items():
+        if table in known:
+            continue
         home, _, name = (table or "").partition(".")
         meant = _near(file, [other for other in ungated if not table or other.split("/")[1] == home])
         if table is None:
             suffix = Path(file).suffix.lower()
             stray = suffix == ".json" or bool(meant and suffix.startswith(".js"))
-        elif table in known or layer not in (None, home):
-            stray = False
         else:
             can_tell = any(path.parts[0] == home for path in code) if layer else bool(known or code)
             stray = bool(meant) or (can_tell and name not in quoted)
