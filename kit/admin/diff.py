@@ -1,17 +1,17 @@
 """Comparing two targets. Each engine sums its rows into buckets, and only buckets that differ are fetched."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from kit.display.blocks import Block, Grid, Shown
 from kit.engines.base import Shape, Warehouse, physical
 from kit.engines.catalog import Catalog, own_columns
 from kit.engines.entries import HistoryEntry
-from kit.project.errors import WarehouseError
+from kit.project.errors import ConfigError, WarehouseError, nearest
 from kit.sources.frames import transfer
 from kit.stages.connection import Connection
 from kit.store.delta import unkeyed_delta
-from kit.store.keys import equal
+from kit.store.keys import count_keys, describe_fault, equal
 from kit.store.work import scratch_warehouse
 from kit.values import types
 from kit.values.names import table_name
@@ -65,7 +65,9 @@ class Diff(Shown):
                 yield Grid(["key", "difference"], table.examples)
 
 
-def diff(a: Connection, b: Connection, name: str | None = None) -> Diff:
+def diff(a: Connection, b: Connection, name: str | None = None, key: Sequence[str] = ()) -> Diff:
+    if key and name is None:
+        raise ConfigError("--key is for one table.", next_step="Name the table after the two targets.")
     catalogs = a.catalog(), b.catalog()
     tables = list(catalogs[0].tables() | catalogs[1].tables())
     if name is not None:
@@ -73,10 +75,12 @@ def diff(a: Connection, b: Connection, name: str | None = None) -> Diff:
             raise catalogs[0].no_such(table, *tables)
         tables = [table]
     local = scratch_warehouse(a.project, a.warehouse.folder)
-    return Diff(a.target.name, b.target.name, [_compare(table, catalogs, local) for table in tables])
+    return Diff(a.target.name, b.target.name, [_compare(table, catalogs, local, key) for table in tables])
 
 
-def _compare(table: str, catalogs: tuple[Catalog, Catalog], local: Warehouse) -> TableDiff:
+def _compare(
+    table: str, catalogs: tuple[Catalog, Catalog], local: Warehouse, given: Sequence[str]
+) -> TableDiff:
     names = [catalog.warehouse.target.name for catalog in catalogs]
     for name, other in zip(names, reversed(catalogs), strict=True):
         if table not in other.entries:
@@ -94,6 +98,10 @@ def _compare(table: str, catalogs: tuple[Catalog, Catalog], local: Warehouse) ->
     if clocked and key and all(entry.kind == "history" for entry in entries):
         key[-1] = VERSION
     key = key if set(key) <= {*common, VERSION} else []
+    if given:
+        key = list(given)
+        for catalog in catalogs:
+            _refuse_unsound_key(catalog, table, key, common)
     shape = {
         name: types.JSON if a.get(name) == b.get(name) == types.JSON else types.TEXT
         for name in (*key, *common)
@@ -117,6 +125,23 @@ def _compare(table: str, catalogs: tuple[Catalog, Catalog], local: Warehouse) ->
         )
         _explain(found, local, left, right, shape, key, names)
     return found
+
+
+def _refuse_unsound_key(catalog: Catalog, table: str, key: list[str], columns: list[str]) -> None:
+    for name in (name for name in key if name not in columns):
+        raise ConfigError(
+            f"--key names {name}, which is no column of {table} on both targets. {nearest(name, columns)}"
+        )
+    warehouse, rows = catalog.warehouse, _rows(catalog, table)
+    if not (count := count_keys(warehouse, rows, key, catalog.entries[table].shape)).sound:
+        raise ConfigError(
+            f"--key does not suit {table} on {warehouse.target.name}: {describe_fault(warehouse, rows, key, count)}",
+            next_step="Give columns that tell every row apart, or leave out --key.",
+        )
+
+
+def _rows(catalog: Catalog, table: str) -> str:
+    return catalog.warehouse.dialect.table(table) if catalog.view(table) else f"({catalog.select(table)})"
 
 
 def _summary(warehouse: Warehouse, rows: str) -> set[tuple[str, ...]]:
@@ -157,7 +182,7 @@ def _hashed(catalog: Catalog, table: str, shape: Shape, key: list[str], digits: 
         parts = (f"COALESCE(CAST(LENGTH({c}) AS VARCHAR) || ':' || {c}, '-')" for c in map(sql.name, columns))
         return f"SHA1(CONCAT({', '.join(parts)}))"
 
-    rows = sql.table(table) if entry.kind == "view" else f"({catalog.select(table)})"
+    rows = _rows(catalog, table)
     texts = f"SELECT {', '.join(f'{text(name)} AS {sql.name(name)}' for name in shape)} FROM {rows} AS t"
     # JSON text can differ where the values do not, so it must not choose the bucket.
     stable = key or [name for name, type_ in shape.items() if type_ != types.JSON]
@@ -183,6 +208,12 @@ def _explain(
         rows = local.rows(
             f"SELECT concat_ws(', ', {sql.names(shape)}), kit_new > kit_old FROM {delta} ORDER BY 1 LIMIT {EXAMPLES}"
         )
+        if found.only_a and found.only_b:  # with no key to pair rows, compare each column's values as a bag
+            for name in shape:
+                surplus = f"SELECT SUM(kit_new - kit_old) AS n FROM {delta} GROUP BY {sql.name(name)}"
+                counts = local.rows(f"SELECT SUM(GREATEST(n, 0)), SUM(GREATEST(-n, 0)) FROM ({surplus})")
+                if differing := min(counts[0]):
+                    found.columns[name] = differing
         found.examples = [(row, f"only in {names[0 if in_a else 1]}") for row, in_a in rows]
         return
     first, values = sql.name(key[0]), [name for name in shape if name not in key]

@@ -1,16 +1,16 @@
-"""Dropping a table, changing its owner, and replaying its held rows."""
+"""Changing a table's owner, and listing and replaying its held rows."""
 
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kit import gates
 from kit.display.blocks import Block, Grid, Shown
-from kit.engines.catalog import VERSIONS, Catalog, companions, own_columns, side_table, take_lock
+from kit.engines.catalog import Catalog, own_columns, side_table
 from kit.engines.entries import update
-from kit.engines.states import STATES
+from kit.project.context import command
 from kit.project.errors import UNCHANGED, ConfigError
 from kit.stages.connection import Connection
+from kit.stages.ownership import is_declared
 from kit.store import quarantine
 from kit.store.commit import Commit
 from kit.store.pending import GateInputs
@@ -21,42 +21,6 @@ from kit.values.names import REASON, stage_layer, table_name
 SHOWN_ROWS = 20
 
 
-def describe_drop(connection: Connection, name: str) -> str:
-    catalog, table = connection.catalog(), table_name(name, connection.project.layers)
-    entry = catalog.entry(table)
-    views = [view for view in catalog.tables() if view != table and table in catalog.bases(view)]
-    what = (
-        "the view" if entry.kind == "view" else f"the {entry.rows:,} rows, cursor, undo log and held rows of"
-    )
-    broken = f" These views stop working until it is made again: {', '.join(views)}." if views else ""
-    return f"This removes {what} {table} from {connection.target.name} for good.{broken}"
-
-
-def drop(connection: Connection, name: str) -> None:
-    """Remove a table with every copy that the kit keeps."""
-    project, target, warehouse = connection.project, connection.target, connection.warehouse
-    sql, table = warehouse.dialect, table_name(name, project.layers)
-    with warehouse.together():
-        catalog = connection.catalog()
-        view = catalog.entry(table).kind == "view"
-        copies = [copy for copy in (table, *companions(table)) if copy in catalog.shapes]
-        # Emptied with their entries, so that a crash leaves nothing that a new table could inherit.
-        with warehouse.transaction():
-            take_lock(warehouse)
-            listed = ", ".join(map(sql.string, (table, *companions(table))))
-            for record in catalog.shapes.keys() & {VERSIONS, STATES}:
-                warehouse.rows(f"DELETE FROM {sql.table(record)} WHERE name IN ({listed})")
-            for copy in () if view else copies:
-                warehouse.rows(f"DELETE FROM {sql.table(copy)}")
-        for copy in copies:
-            warehouse.drop(copy, view and copy == table)
-    shutil.rmtree(project.private("spool", target.name) / table, ignore_errors=True)
-    if target.landing:
-        from kit.store import landing
-
-        landing.forget(project, target, table)
-
-
 def adopt(connection: Connection, name: str, stage: str) -> str:
     """Hand a table to another stage, with its cursor. Gives the owner that it had."""
     project, table = connection.project, table_name(name, connection.project.layers)
@@ -65,7 +29,7 @@ def adopt(connection: Connection, name: str, stage: str) -> str:
         raise ConfigError(
             f"{stage} cannot own {table}: a stage writes to its own layer only.", "The owner is unchanged."
         )
-    handed = update(entry, owner=stage, restores=entry.origin)
+    handed = update(entry, owner=stage, in_project=is_declared(project, stage, table), restores=entry.origin)
     Commit(connection.warehouse, f"adopt {table}", entries=[handed]).apply()
     return entry.owner
 
@@ -117,4 +81,6 @@ class HeldRows(Shown):
             yield Grid(
                 shown, warehouse.rows(f"SELECT {sql.names(shown)} FROM {rows} AS h ORDER BY 1 LIMIT {limit}")
             )
-            yield f'All of them: kit.connect().quarantined("{table}"). Try again: kit quarantine --replay {table}'
+            target = warehouse.target.name
+            again = command("quarantine", "--replay", table, target=target)
+            yield f'All of them: kit.connect("{target}").quarantined("{table}"). Try again: {again}'

@@ -1,26 +1,58 @@
 """Commands on tables and targets."""
 
+import os
 from contextlib import suppress
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import kit
 from kit.cli.app import TargetOption, YesOption, app, confirm
+from kit.display.blocks import show
+
+if TYPE_CHECKING:
+    from kit.project.config import Target
 
 Table = Annotated[str, typer.Argument(help="A table, as layer.table.")]
 
 
+def confirm_discard(target: "Target", question: str, yes: bool) -> None:
+    """Ask before discarding data. A protected target takes only its name, typed or in KIT_CONFIRM."""
+    if not target.is_protected:
+        confirm(question, yes)
+        return
+    answer = os.environ.get("KIT_CONFIRM")
+    if answer != target.name:
+        with suppress(typer.Abort):
+            answer = typer.prompt(f"{question} {target.name} is protected, so type its name")
+    if answer != target.name:
+        raise kit.ConfigError(
+            f"The target {target.name} is protected, and --yes is not enough to discard its data.",
+            "Nothing was changed.",
+            f"Type its name when asked, or set KIT_CONFIRM={target.name}.",
+        )
+
+
 @app.command()
-def drop(table: Table, target: TargetOption = None, yes: YesOption = False) -> None:
-    """Remove a table with every copy that the kit keeps."""
-    from kit.admin import tables
+def drop(
+    table: Table,
+    column: Annotated[str | None, typer.Option(help="Remove only this column, from the past too.")] = None,
+    target: TargetOption = None,
+    yes: YesOption = False,
+) -> None:
+    """Remove a table, or one column, with every copy that the kit keeps."""
+    from kit.admin.drop import describe_column_drop, describe_drop, drop_column, drop_table
+    from kit.values.names import table_name
 
     connection = kit.connect(target)
-    print(tables.describe_drop(connection, table))
-    confirm("Go on?", yes)
-    tables.drop(connection, table)
-    print(f"Dropped {table}.")
+    catalog, table = connection.catalog(), table_name(table, connection.project.layers)
+    print(describe_drop(catalog, table) if column is None else describe_column_drop(catalog, table, column))
+    confirm_discard(connection.target, "Go on?", yes)
+    if column is None:
+        drop_table(catalog, table)
+    else:
+        drop_column(catalog, table, column)
+    print(f"Dropped {table}." if column is None else f"Dropped {column} from {table}.")
 
 
 @app.command()
@@ -50,17 +82,19 @@ def quarantine(
 
     connection = kit.connect(target)
     if replay is None:
-        print(tables.HeldRows(connection.catalog(), table and table.lower()))
+        show(tables.HeldRows(connection.catalog(), table and table.lower()).blocks())
         return
     if connection.target.is_protected:
         confirm(f"{connection.target.name} is protected. Publish the rows that pass?", yes)
     with command_run(connection.project, connection.target, f"replay {replay}") as run:
-        print(tables.replay(connection, replay, run))
+        show(tables.replay(connection, replay, run).blocks())
 
 
 @app.command()
 def rollback(
-    run: Annotated[str, typer.Argument(help="A run's id, or a commit's number.")],
+    run: Annotated[
+        str, typer.Argument(help="A run's id, a commit's number, or last: the target's newest run.")
+    ],
     cascade: Annotated[
         bool, typer.Option("--cascade", help="Also undo the later runs that built on it.")
     ] = False,
@@ -71,18 +105,28 @@ def rollback(
     from kit.admin.rollback import plan_rollback
     from kit.project.config import load_project
     from kit.runs.recording import command_run
-    from kit.runs.records import find_run
+    from kit.runs.records import find_run, read_runs
 
-    with suppress(kit.ConfigError):  # a run on another machine has no record here
-        if not run.isdecimal():
-            record = find_run(load_project(), run)
+    project = load_project()
+    if run == "last":
+        target = project.target(target).name
+        if (last := next(read_runs(project, target), None)) is None:
+            raise kit.ConfigError(
+                f"This project has no record of a run on {target}.",
+                next_step="Choose the target with --target, or give a run's id or a commit's number.",
+            )
+        run = last.id
+    elif not run.isdecimal():
+        with suppress(kit.ConfigError):  # a run on another machine has no record here
+            record = find_run(project, run)
             run, target = record.id, target or record.target
     connection = kit.connect(target)
     plan = plan_rollback(connection.catalog(), run, cascade)
-    print(plan)
-    confirm("Go on?", yes)
+    show(plan.blocks())
+    confirm_discard(connection.target, "Go on?", yes)
     with command_run(connection.project, connection.target, f"rollback {run}") as plan.commit.run:
-        print(f"Done, as commit {plan.commit.apply()}. To undo this: kit rollback {plan.commit.run}")
+        undo = f"kit rollback {plan.commit.run} --target {connection.target.name}"
+        print(f"Done, as commit {plan.commit.apply()}. To undo this: {undo}")
 
 
 @app.command()
@@ -97,12 +141,11 @@ def clone(
     """Copy one target into another, cursors included."""
     from kit.admin.clone import Clone
 
-    listed = [name.strip() for given in tables or () for name in given.split(",")]
-    copy = Clone(kit.connect(source), kit.connect(to), listed, limit, at)
+    copy = Clone(kit.connect(source), kit.connect(to), _listed(tables), limit, at)
     if lost := copy.overwrites():
-        confirm(f"{to} already holds {', '.join(lost)}. Discard all of these?", yes)
+        confirm_discard(copy.to.target, f"{to} already holds {', '.join(lost)}. Discard all of these?", yes)
     copy.apply()
-    print(copy)
+    show(copy.blocks())
 
 
 @app.command()
@@ -110,10 +153,17 @@ def diff(
     a: Annotated[str, typer.Argument(help="A target.")],
     b: Annotated[str, typer.Argument(help="Another target.")],
     table: Annotated[str | None, typer.Argument(help="Compare only this table.")] = None,
+    key: Annotated[
+        list[str] | None, typer.Option(help="Match the table's rows by these columns, parted by commas.")
+    ] = None,
 ) -> None:
     """Compare the schemas and rows of two targets. Exits 1 if they differ."""
     from kit.admin.diff import diff
 
-    found = diff(kit.connect(a), kit.connect(b), table)
-    print(found)
+    found = diff(kit.connect(a), kit.connect(b), table, _listed(key))
+    show(found.blocks())
     raise typer.Exit(0 if found.same else 1)
+
+
+def _listed(option: list[str] | None) -> list[str]:
+    return [name.strip() for given in option or () for name in given.split(",")]

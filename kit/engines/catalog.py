@@ -15,7 +15,6 @@ from kit.project.errors import ConfigError, WarehouseError, nearest
 from kit.values import types
 from kit.values.names import COMMIT, PREFIX
 
-Entry = TableEntry | ViewEntry  # until kit/gates/stored.py has switched
 FORMAT = 1
 HEAD, VERSIONS, COMMITS = "_kit.head", "_kit.versions", "_kit.commits"
 REMOVED = "_kit_removed"  # in an undo table: the commit that updated or deleted the row

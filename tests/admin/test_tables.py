@@ -1,3 +1,5 @@
+import pyarrow.parquet as pq
+
 import kit
 from tests.support import expect
 
@@ -24,3 +26,69 @@ def test_drop_asks_and_then_leaves_no_copy(project):
     assert project.cli("drop", "raw.t", "--yes")[0] == 0
     catalog = kit.connect().catalog()
     assert (sorted(catalog.shapes), catalog.entries) == (["_kit.commits", "_kit.head", "_kit.versions"], {})
+
+
+def test_a_dropped_column_is_in_no_copy_and_no_rollback_brings_it_back(project):
+    project.configure(project={"max_quarantine": 1})
+    project.configure_target(landing="landing")
+    project.suite(
+        "raw.t", expect("expect_column_values_to_be_between", column="n", max_value=5, on_fail="quarantine")
+    )
+    for n in (1, 2):
+        rows = [{"id": 1, "n": n, "email": "ann@x"}, {"id": 2, "n": 7 + n, "email": "bob@x"}]
+        project.load("raw.t", rows, key="id")
+        project.publish("history", "raw.h", rows[:1], key="id", at=f"2024-01-0{n}")
+        project.publish("history", "raw.fresh", [{"id": 1, "n": n}], key="id", at=f"2024-01-0{n}")
+
+    for column, said in (("id", "cannot do without"), ("mail", "Did you mean email")):
+        code, printed = project.cli("drop", "raw.t", "--column", column, "--yes")
+        assert code == 2 and said in printed
+    for table in ("raw.t", "raw.h"):
+        assert project.cli("drop", table, "--column", "email", "--yes")[0] == 0
+
+    assert [name for name, shape in kit.connect().catalog().shapes.items() if "email" in shape] == []
+    [landed] = project.root.glob("landing/*/*/*.parquet")
+    assert "email" not in pq.read_schema(landed).names
+    assert project.rows("raw.h") == project.rows("raw.fresh")
+    assert project.rows("raw.h", as_of=3) == project.rows("raw.fresh", as_of=3)
+    project.load("raw.again", kit.files("landing/dev/raw.t"))
+    assert project.rows("raw.again") == [(1, 2)]
+    assert project.cli("rollback", 4, "--yes")[0] == 0
+    assert project.records("raw.t") == [{"id": 1, "n": 1}]
+
+
+def test_a_protected_target_discards_data_only_by_its_name(local, monkeypatch):
+    local.configure(targets={"prod": {"engine": "duckdb", "protected": True}})
+    local.notebook("raw/t", "import kit; s = kit.stage(); s.load('raw.t', [{'id': 1}]); s.publish()")
+    assert local.kit("run").returncode == 0
+    assert local.cli("clone", "dev", "prod")[0] == 0  # it was empty
+
+    for command in ("clone dev prod", "drop raw.t -t prod", "rollback 1 -t prod"):
+        code, said = local.cli(*command.split(), "--yes")
+        assert code == 2 and "KIT_CONFIRM=prod" in said
+    monkeypatch.setenv("KIT_CONFIRM", "prod")
+    code, said = local.cli("rollback", "last", "-t", "prod", "--yes")
+    assert code == 2 and "no record of a run on prod" in said
+    assert local.rows("raw.t", target="prod") == [(1,)]
+
+    assert local.cli("clone", "dev", "prod")[0] == 0
+    monkeypatch.delenv("KIT_CONFIRM")
+    assert local.kit("drop", "raw.t", "-t", "prod", input="prod\n").returncode == 0
+    assert kit.connect("prod").tables() == []
+
+
+def test_a_diff_without_a_stored_key_names_the_columns_that_differ(project):
+    project.configure(targets={"other": {"engine": "duckdb"}})
+    for target, cents in (("dev", 5), ("other", 6)):
+        stage = kit.stage("raw/t", target=target)
+        stage.write("raw.t", [{"id": 1, "shop": "a", "cents": cents}, {"id": 2, "shop": "a", "cents": 1}])
+        stage.publish()
+
+    def diff(*options):
+        return project.cli("diff", "dev", "other", "raw.t", *options)
+
+    assert "1 only in dev; 1 only in other\n  Columns: cents (1)\n" in diff()[1]
+    code, said = diff("--key", "id,shop")
+    assert code == 1 and "1 changed\n  Columns: cents (1)\n" in said
+    code, said = diff("--key", "shop")
+    assert code == 2 and "repeat a key" in said
