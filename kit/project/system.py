@@ -19,11 +19,14 @@ def find_root(start: Path | None = None) -> Path | None:
     return next((folder for folder in (here, *here.parents) if (folder / "kit.toml").is_file()), None)
 
 
-def share_project_code(root: Path | None = None) -> None:
-    """Let the modules under the project's root be imported. They come last, so they hide no package."""
+def share_project_code(root: Path | None = None, beside: str | None = None) -> None:
+    """Let the modules under the project's root be imported. They come last, so they hide no package.
+    As in Jupyter, those in the folder `beside` a notebook come before them."""
     with suppress(OSError):  # the working folder may be gone
         if (root := root or find_root()) and str(root) not in sys.path:
             sys.path.append(str(root))
+    if beside:
+        sys.path.insert(len(sys.path) - (sys.path[-1] == str(root)), beside)
 
 
 def replace_file(file: Path, content: bytes, mode: int = 0o666, durable: bool = False) -> None:

@@ -109,10 +109,12 @@ def _with_null_columns(model: Model, columns: dict[str, set[str]]) -> Model:
     query, since only there can a null have whichever type its use needs."""
     absent: dict[str, list[str]] = defaultdict(list)
     for scope in traverse_scope(model.tree):
-        aliases = {alias.alias.lower() for alias in scope.expression.find_all(exp.Alias)}
+        aliases = {field.alias.lower(): field for field in scope.expression.selects if field.alias}
         for column in (column for column in scope.columns if not column.is_star):
             name, tables = column.name.lower(), list(_origins(scope, column))
-            is_alias = not column.table and name in aliases and column.parent.alias.lower() != name
+            is_alias = (
+                not column.table and name in aliases and column.find_ancestor(exp.Alias) is not aliases[name]
+            )
             lacking = all(t in columns and name not in {*columns[t], *absent[t]} for t in tables)
             if tables and lacking and not is_alias:
                 absent[tables[0]].append(name)  # type: ignore[index]
@@ -175,9 +177,8 @@ class _Shell:
 @contextmanager
 def _importing(project: Project, folder: Path) -> Iterator[None]:
     """The modules beside a notebook are its own: another folder may have some of the same names."""
-    share_project_code(project.root)
+    share_project_code(project.root, beside=str(folder))
     before = set(sys.modules)
-    sys.path.insert(sys.path.index(str(project.root)), str(folder))
     try:
         yield
     finally:

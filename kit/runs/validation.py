@@ -8,6 +8,7 @@ from typing import Any
 from kit.project.config import Project, Target
 from kit.project.errors import ConfigError, KitError
 from kit.runs import summary
+from kit.runs.discovery import layer_of
 from kit.runs.graph import Graph, read_graph
 from kit.runs.scratch import Scratch
 from kit.runs.tasks import Task, prepare
@@ -92,12 +93,16 @@ class _Trial:
             if shape:
                 with warehouse.hold(write=True):
                     warehouse.reshape(table, None, shape)
-            elif self._catalog and not any(node.usage.may_write(table) for node in self.graph.values()):
+            elif self._catalog and not self._is_written(table):
                 raise reader.error(
                     reader.line_with(table),
                     f"No stage writes {table}, and the target {self.stored.target.name} has no such table.",
                 )
         return self.known[table]
+
+    def _is_written(self, table: str) -> bool:
+        peers = (node for name, node in self.graph.items() if layer_of(name) == layer_of(table))
+        return any(node.usage.may_write(table) for node in peers)
 
     @cached_property
     def _catalog(self) -> Any:

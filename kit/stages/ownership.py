@@ -5,13 +5,20 @@ from kit.engines.entries import CatalogEntry
 from kit.project.config import Project
 from kit.project.context import RunContext, command
 from kit.project.errors import UNCHANGED, ConfigError
-from kit.stages.scanning import scan
+from kit.stages.scanning import Usage, scan
+
+_scanned: dict[tuple[object, ...], Usage] = {}  # each read and each draft asks
 
 
 def is_declared(project: Project, stage: str, table: str) -> bool:
     """Whether the project has a file for this stage that may write the table. A script has none."""
     file = project.notebook(stage)
-    return file is not None and scan(project, stage, file).may_write(table)
+    if file is None:
+        return False
+    version = (stage, file, file.stat().st_mtime_ns, file.stat().st_size)
+    if version not in _scanned:
+        _scanned[version] = scan(project, stage, file)
+    return _scanned[version].may_write(table)
 
 
 def is_abandoned(catalog: Catalog, entry: CatalogEntry) -> bool:

@@ -110,3 +110,28 @@ def test_an_alert_says_why_no_stage_could_start(local, received):
     local.configure(targets={"prod": {"engine": "snowflake", "connection": "absent", "database": "NHL"}})
     failed_run(target="prod")
     assert "has no connection 'absent'" in received()[0]["message"]
+
+
+def test_an_alert_says_when_a_commits_outcome_is_unknown(local, received):
+    lose_the_link = """
+from kit.engines.duckdb.warehouse import DuckDBWarehouse
+rows, down = DuckDBWarehouse.rows, []
+def cut(self, sql):
+    found = [] if down else rows(self, sql)
+    if down or sql == "COMMIT":
+        down.append(sql)
+        raise kit.WarehouseError("The link is down.", query_id="01b2-77")
+    return found
+DuckDBWarehouse.rows = cut
+"""
+    loader(local, "raw/a", lose_the_link)
+    local.notebook("raw/b", "import kit\nraise kit.WarehouseError('No.\\nState: odd', query_id='01b2-77')")
+
+    run = failed_run()
+
+    [alert] = received()
+    assert "The outcome of the last commit of raw/a is unknown" in alert["message"]
+    assert "raw/a committed nothing" not in alert["message"]
+    assert local.rows("raw.a") == [(1,)]
+    error = run.stages["raw/b"].error
+    assert (error.cause, error.state, error.query_id) == ("No.\nState: odd", "", "01b2-77")

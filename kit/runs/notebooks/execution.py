@@ -24,10 +24,9 @@ class NotebookExecution(Execution):
         super().__init__(context, task.timeout)
         self.input, self.output, self.kernels = task.node.file, output, kernels
         self.notebook, handover = parameterize(task.notebook, task.values)
-        # As in Jupyter, the modules beside the notebook come before those under the project's root.
         self.setup = (
             f"__import__('os').environ[{VARIABLE!r}] = {msgspec.json.encode(context).decode()!r}\n"
-            f"__import__('sys').path.insert(-1, {str(self.input.parent)!r})\n{handover}"
+            f"__import__('kit').project.system.share_project_code(beside={str(self.input.parent)!r})\n{handover}"
         )
         self._next_save = 0.0
 
