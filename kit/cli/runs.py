@@ -96,19 +96,19 @@ def runs(
 
 @app.command()
 def reconcile(
-    stage: Annotated[str, Argument(help="The stage that loads the tables.")],
-    fix: Annotated[bool, Option("--fix", help="Make the tables match their sources.")] = False,
+    stage: Annotated[str, Argument(help="The stage that writes the tables.")],
+    fix: Annotated[bool, Option("--fix", help="Make the tables match a fresh build.")] = False,
     reset_cursor: ResetOption = False,
     param: ParamOption = None,
     target: TargetOption = None,
     yes: YesOption = False,
 ) -> None:
-    """Read a stage's sources in full, and compare them with their tables."""
+    """Compare a stage's tables with their sources read in full, or with a rebuild."""
     import kit
     from kit.runs.summary import reconciliation
 
     if fix:
-        confirm(f"Add, overwrite and delete rows so that the tables of {stage} match their sources?", yes)
+        confirm(f"Add, overwrite and delete rows so that the tables of {stage} match a fresh build?", yes)
     record = kit.run(
         stage,
         target=target,

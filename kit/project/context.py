@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from kit.project.secrets import scrub
+from kit.project.secrets import MASK, scrub
 from kit.project.system import replace_file
 
 VARIABLE = "KIT_RUN"
@@ -133,16 +133,16 @@ def current_run() -> RunContext | None:
     return _entered.get() or (msgspec.json.decode(text, type=RunContext) if text else None)
 
 
-def command(*words: str, target: str | None = None) -> str:
+def command(*words: str, target: str | None = None, params: dict[str, Any] | None = None) -> str:
     """A `kit` command for an error's advice, in backticks. It works when pasted: it names the target, by
     default the current run's, and a new `kit run` or `kit reconcile` gets the stage's parameters."""
     run, line = current_run(), ["kit", *words]
     if target := target or (run and run.target):
         line += ["--target", target]
-    if run and words[0] in ("run", "reconcile") and "--resume" not in words:
-        for name, value in run.given.items():
-            line += [
-                "-p",
-                f"{name}={value if isinstance(value, str) else msgspec.json.encode(value).decode()}",
-            ]
+    if params is None and run and words[0] in ("run", "reconcile") and "--resume" not in words:
+        params = run.given
+    for name, value in (params or {}).items():
+        text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        # A secret was not saved, and its mask must not be pasted as a value.
+        line += ["-p", f"{name}=${{{name.upper()}}}" if MASK in text else f"{name}={text}"]
     return f"`{shlex.join(line)}`"

@@ -62,7 +62,7 @@ def run(
         backfill: Read a past range again, and leave the cursors where they are.
         reset_cursor: Where a source's definition changed, read it from the start.
         keep_cursor: Where a source's definition changed, carry on from its cursor.
-        reconcile: Read one stage's sources in full, and "report" or "fix" how their tables differ.
+        reconcile: Build one stage's tables afresh, and "report" or "fix" how the stored ones differ.
         schedule: Take the stages, target and parameters of this schedule in kit.toml.
         quiet: Print no progress.
         root: The project's folder. By default, the nearest one upward that holds kit.toml.

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -163,7 +162,7 @@ def listing(runs: Iterable[Run]) -> str:
 
 
 def reconciliation(run: Run) -> tuple[str, bool]:
-    """What `kit reconcile` found, and whether any table differs from its source."""
+    """What `kit reconcile` found, and whether any table differs from its source or its rebuild."""
     kinds = ("missing", "stale", "deleted")
     tables = {
         table: found for stage in run.stages.values() for table, found in stage.outcome.reconciled.items()
@@ -177,17 +176,19 @@ def reconciliation(run: Run) -> tuple[str, bool]:
         blocks += [f"{table}: {found['note']}."] if "note" in found else []
     differs = any(found.get(kind) for found in tables.values() for kind in kinds)
     if not tables:
-        blocks = ["The stage loads no source, so nothing was compared."]
+        blocks = ["The stage drafts no table, so nothing was compared."]
     elif not differs:
         partial = any("note" in found for found in tables.values())
-        blocks.append("No difference in what was compared." if partial else "Each table matches its source.")
+        blocks.append(
+            "No difference in what was compared." if partial else "Each table matches a fresh build."
+        )
     elif run.options.reconcile == "fix":
         blocks.append("These differences are now fixed.")
     else:
-        again = ["kit", "reconcile", *run.stages, "--fix", "-t", run.target]
-        again += ["--reset-cursor"] if run.options.reset_cursor else []
-        same = ", with the same parameters" if run.params else ""
-        blocks.append(f"Nothing was changed. To fix it{same}: {shlex.join(again)}")
+        again = ["reconcile", *run.stages, "--fix", *["--reset-cursor"] * run.options.reset_cursor]
+        blocks.append(
+            f"Nothing was changed. To fix it: {command(*again, target=run.target, params=run.params)}"
+        )
     return as_text(blocks), differs
 
 
