@@ -58,7 +58,14 @@ class WindowPlan:
             self._refuse_less(held[0].start, held[-1].end)
         self._known = self._covered if reading.scope == "new" else []
         self._origin, self._whole_windows = cursor.start, whole_windows
-        self.windows: list[Window] = self._stepped() if cursor.step else self._single()
+        self.windows = self._planned(self._settled())
+
+    def read_again(self) -> None:
+        """Plan the ranges that are covered too."""
+        self.windows = self._planned([])
+
+    def _planned(self, settled: list[Window]) -> list[Window]:
+        return self._stepped(settled) if self.cursor.step else self._single(settled)
 
     def see(self, values: Iterable[Any]) -> list[Point | None]:
         """The cursor field's values as points. Tell `note` of those that are loaded."""
@@ -185,9 +192,9 @@ class WindowPlan:
         stops_short = self._known and self.cursor.end is not None and self.cursor.end < self._known[-1].end
         return self._was_complete_until() if stops_short else self.now - self._margin()
 
-    def _single(self) -> list[Window]:
+    def _single(self, settled: list[Window]) -> list[Window]:
         start, end = self.cursor.start, self.cursor.end
-        for low, high in self._settled():
+        for low, high in settled:
             if low is None or (start is not None and low <= start):
                 start = high if start is None else max(start, high)
         return [] if start is not None and end is not None and start >= end else [Window(start, end)]
@@ -207,9 +214,8 @@ class WindowPlan:
             number = int((value - origin) // step)
         return number - (self._edge(origin, number) > value)
 
-    def _stepped(self) -> list[Window]:
+    def _stepped(self, settled: list[Window]) -> list[Window]:
         start, end = self.cursor.start, self.now if self.cursor.end is None else self.cursor.end
-        settled = self._settled()
         if self._covered and self.reading.scope != "all" and "origin" in self._saved:
             saved = points.point(self._saved["origin"])
             low, high = self._covered[0].start, self._covered[-1].end

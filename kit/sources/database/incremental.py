@@ -28,12 +28,21 @@ class Incremental:
     rows beyond the true ones are left out here."""
 
     def __init__(
-        self, cursor: Cursor, field: str, zone: str, reading: Reading, state: Mapping[str, Any], keyed: bool
+        self,
+        cursor: Cursor,
+        field: str,
+        zone: str,
+        reading: Reading,
+        state: Mapping[str, Any],
+        keyed: bool,
+        read_again: bool,
     ) -> None:
         self.cursor, self.field, self.reading = cursor, field, reading
         self._zone, self._keyed = ZoneInfo(zone), keyed
         # It can look back without a key too, since a database gives every row of the range to replace.
         self._plan = WindowPlan(cursor, reading, state.get("cursor"), keyed=True)
+        if read_again:
+            self._plan.read_again()
         self.windows: list[Window] = []
         for window in self._plan.windows:
             joins = self.windows and self.windows[-1].end == window.start

@@ -126,7 +126,9 @@ class Rows(Source):
             lambda name: False, database=self.address.label, cursor=field, cursor_zone=zone, **selected
         )
         state = fingerprint.usable_state(reading)
-        return Incremental(cursor, field, zone, reading, state, bool(key)), fingerprint.hashes
+        # A new column can give old rows a value, by its default or a backfill, and leave their cursor alone.
+        read_again = bool(key and not reading.append and set(fields) - {one.field for one in reading.columns})
+        return Incremental(cursor, field, zone, reading, state, bool(key), read_again), fingerprint.hashes
 
     def _allowed(self, driver: Driver, names: Names) -> list[str]:
         """The fields to read, as the source spells them. It is empty for whole documents."""

@@ -176,6 +176,15 @@ def test_a_cursor_of_the_first_release_carries_on(local, sqlite):
         read("8")
 
 
+def test_a_new_column_gets_its_default_in_old_rows(local, sqlite):
+    sqlite.events((0, TEN - 9 * DAY), (1, TEN))
+    load(local, sqlite)
+    sqlite.run("ALTER TABLE events ADD COLUMN size INT DEFAULT 5")
+
+    assert [load(local, sqlite).received for _ in range(2)] == [2, 1]
+    assert local.rows("raw.events", "id", "size") == [(0, 5), (1, 5)]
+
+
 def test_text_that_is_no_time_is_refused(local, sqlite):
     sqlite.events((1, "03/01/2024"), at="text")
     with pytest.raises(kit.SourceError, match="03/01/2024"):
