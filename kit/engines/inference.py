@@ -95,15 +95,11 @@ class Inference:
         literal = self.dialect.string
         plain = f"TRANSLATE({text}, {literal(self.decimal + GROUPING[self.decimal])}, '.')"
         # Where the mark is a comma, 1.5 must not pass for a number.
-        other = f"WHEN {self._matches(text, '[-0-9]+[.][0-9]+')} THEN {text} || ' (with a point)'"
+        other = f"WHEN {self.dialect.matches(text, '[-0-9]+[.][0-9]+')} THEN {text} || ' (with a point)'"
         return (
-            f"CASE WHEN {self._matches(text, local_number(self.decimal))} THEN {plain} "
+            f"CASE WHEN {self.dialect.matches(text, local_number(self.decimal))} THEN {plain} "
             f"{other if self.decimal == ',' else ''} ELSE {text} END"
         )
-
-    def _matches(self, text: str, pattern: str) -> str:
-        function = "regexp_full_match" if self.dialect.engine == "duckdb" else "REGEXP_LIKE"
-        return f"{function}({text}, {self.dialect.string(pattern)})"
 
     def _facts(self, column: str, kind: str) -> list[str]:
         """Aggregates: the values, those of the kind, and for fractions how they are written."""
@@ -114,7 +110,7 @@ class Inference:
         elif kind == types.INTEGER:
             fits = f"CAST({cast} AS VARCHAR) = {text} AND {cast} BETWEEN {-(2**63) + 1} AND {2**63 - 1}"
         else:
-            fits = self._matches(text, _SPELLINGS[kind]) + (
+            fits = self.dialect.matches(text, _SPELLINGS[kind]) + (
                 f" AND {cast} IS NOT NULL" if kind in _TIMES else ""
             )
         facts = [f"COUNT({column})", _count(fits)]

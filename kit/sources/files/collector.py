@@ -1,8 +1,11 @@
-"""Files in, one Extract out. `prepare` runs on several threads; `add` takes its results in order."""
+"""Files in, one Extract out. They are fetched and parsed on several threads, and added in order."""
 
+import hashlib
+import os
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -10,25 +13,27 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import pyarrow.parquet as pq
-
+from kit.engines.duckdb.dialect import read_parquet
 from kit.engines.duckdb.warehouse import scratch_connection
 from kit.engines.inference import Inference
-from kit.project.errors import KitError, SourceError
+from kit.project.errors import ConfigError, KitError, SourceError
 from kit.sources.base import Extract
 from kit.sources.batch import Batch, Splitter
 from kit.sources.files.fields import FILE_FIELD, Naming
 from kit.sources.files.texts import Texts
+from kit.sources.formats import unpack
 from kit.sources.formats.delimited import read_delimited
 from kit.sources.formats.documents import read_json
 from kit.sources.formats.options import Options
-from kit.sources.formats.parquet import Placed, batch_rows, plain_types, scan
-from kit.sources.formats.unpack import check_size, unpack
-from kit.sources.formats.workbook import open_sheet, read_sheet
+from kit.sources.formats.parquet import open_parquet, plain_types
 from kit.sources.spool import Spool, Values
+from kit.sources.storage import Entry, Store, explained
 from kit.sources.widening import SQL
 from kit.values import types
 from kit.values.names import FILE
+
+THREADS = min(os.cpu_count() or 1, 8)
+FILES_PER_SCAN = 256  # each file's rows pay for the length of the lists in `_scan`
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,13 @@ class Plain:
     path: Path
     name: str
     reader: str
+
+
+@dataclass(frozen=True)
+class Placed:
+    path: Path
+    file: str
+    first: int  # its first row's place in the load
 
 
 class Collector:
@@ -52,46 +64,86 @@ class Collector:
         self._declared: dict[str, str] = {}
         self._dated: set[str] = set()
 
-    def prepare(self, path: Path, name: str, scratch: Path) -> list[Texts | Plain]:
-        prepared: list[Texts | Plain] = []
-        with _explained(name):
-            for number, (plain, inner) in enumerate(unpack(path, name, scratch, self.options.max_ratio)):
-                kept, reader = scratch.with_suffix(f".{number}.part"), self.options.reader(inner)
-                if not plain.stat().st_size:
-                    self.naming.remark(f"{inner} is empty, as a failed export may be, so it gives no rows.")
-                if reader in ("csv", "xlsx"):
-                    prepared += self._spool_table(plain, inner, reader, kept)
-                    continue
-                if plain.parent == scratch.parent:
-                    plain = plain.replace(kept)
-                elif reader == "parquet":  # it is read again at publishing, and the original may change
-                    plain = Path(shutil.copyfile(plain, kept))
-                prepared.append(Plain(plain, inner, reader))
-        return prepared
+    def read(
+        self, store: Store, entries: Sequence[Entry], known: Mapping[str, str]
+    ) -> tuple[Extract, list[str]]:
+        """The rows of the files whose digests are not the `known` ones, and every file's digest."""
+        digests, pool = [], ThreadPoolExecutor(THREADS)
+        try:
+            prepared = pool.map(partial(self._prepare, store, known), range(len(entries)), entries)
+            for entry, (digest, parts) in zip(entries, prepared, strict=True):
+                for part in parts:
+                    self._add(part, entry.name)
+                digests.append(digest)
+                self.naming.reading.progress(0, self.spool.count)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return self._finish(), digests
 
-    def _spool_table(self, path: Path, name: str, reader: str, into: Path) -> list[Texts]:
-        dated: set[int] = set()
+    def _prepare(
+        self, store: Store, known: Mapping[str, str], number: int, entry: Entry
+    ) -> tuple[str, list[Texts | Plain]]:
+        scratch = self.spool.folder / f"file-{number}"
+        path = store.fetch(entry, download := scratch.with_suffix(".fetched"))
+        with explained(f"{entry.name} could not be read"), path.open("rb") as content:
+            digest = hashlib.file_digest(content, "sha256").hexdigest()[:20]
+        parts: list[Texts | Plain] = []
+        # A file that was only touched or copied must not overwrite what later files brought.
+        if digest != known.get(entry.name):
+            with _explained(entry.name):
+                for at, (plain, name) in enumerate(self._unpacked(path, entry.name, scratch)):
+                    parts += self._parse(plain, name, scratch.with_suffix(f".{at}.part"))
+        download.unlink(missing_ok=True)
+        return digest, parts
+
+    def _unpacked(self, path: Path, name: str, scratch: Path) -> Iterator[tuple[Path, str]]:
+        """Each plain file, with a name that tells its format. Each lasts until the next."""
+        stem, _, suffix = name.rpartition(".")
+        if suffix.lower() not in unpack.PACKINGS:
+            yield path, name
+            return
+        check = unpack.size_check(path, name, self.options.max_ratio)
+        with path.open("rb") as packed:
+            for stream, member in unpack.members(packed, suffix.lower(), check):
+                with scratch.open("wb") as plain:
+                    unpack.copy(stream, plain, name, check)
+                yield scratch, f"{name}/{member}" if member else stem
+                scratch.unlink(missing_ok=True)
+
+    def _parse(self, path: Path, name: str, into: Path) -> list[Texts | Plain]:
+        reader = self.options.reader(name)
+        if not path.stat().st_size:
+            self.naming.remark(f"{name} is empty, as a failed export may be, so it gives no rows.")
+        if reader in ("json", "parquet"):
+            if path.parent == into.parent:
+                path = path.replace(into)
+            elif reader == "parquet":  # it is read again at publishing, and the original may change
+                path = Path(shutil.copyfile(path, into))
+            return [Plain(path, name, reader)]
         with ExitStack() as stack:
             if reader == "xlsx":
-                rows = stack.enter_context(open_sheet(path, name, self.options, dated))
-                found = read_sheet(rows, name, self.options)
+                check = unpack.size_check(path, name, self.options.max_ratio)
+                found = stack.enter_context(_workbooks(name).open_sheet(path, name, self.options, check))
             else:
                 text = stack.enter_context(path.open(encoding=self.options.encoding, newline=""))
                 found = read_delimited(text, name, self.options)
             if found is None:
                 return []
-            texts = Texts(into, found[0], self.naming.declared(found[0].names), dated=dated)
-            texts.write(islice(found[1], self.batches), self.options)
+            table, batches = found
+            texts = Texts(
+                into, table, self.naming.declared(table.names), self.naming.may_be_number(table.names)
+            )
+            texts.write(islice(batches, self.batches), self.options)
         return [texts]
 
-    def add(self, part: Texts | Plain, file: str) -> None:
+    def _add(self, part: Texts | Plain, file: str) -> None:
         if isinstance(part, Texts):
             return self._add_texts(part, file)
         with _explained(part.name):
             return self._add_json(part, file) if part.reader == "json" else self._add_parquet(part, file)
 
     def _place(self, path: Path, file: str, rows: int) -> Placed:
-        """Hold the rows' places in the load, until `finish` hands them to the spool."""
+        """Hold the rows' places in the load, until `_finish` hands them to the spool."""
         self.spool.count += rows
         return Placed(path, file, self.spool.count - rows)
 
@@ -101,7 +153,7 @@ class Collector:
             (at, f) for at, f in enumerate(self.naming.fields.match(names)) if names[at] or at in texts.filled
         ]
         self._declared |= {field: one.type for at, field in fields if (one := texts.declared[at])}
-        self._dated |= {field for at, field in fields if at in texts.dated}
+        self._dated |= {field for at, field in fields if at in texts.table.dated}
         self._texts[tuple(fields)].append(self._place(texts.path, file, texts.rows))
         self.naming.report(texts.table)
         if texts.repeats:
@@ -119,29 +171,29 @@ class Collector:
                 self.spool.add_batch(batch)
 
     def _add_parquet(self, plain: Plain, file: str) -> None:
-        with pq.ParquetFile(plain.path, arrow_extensions_enabled=True) as source:
-            about, schema = source.metadata, source.schema_arrow
-            check = partial(check_size, file=plain.path, name=plain.name, max_ratio=self.options.max_ratio)
-            sizes = list(batch_rows(plain.path, about, check))
+        check = unpack.size_check(plain.path, plain.name, self.options.max_ratio)
+        source, sizes = open_parquet(plain.path, plain.name, check)
+        with source:
+            schema = source.schema_arrow
             fields = self.naming.fields.match(schema.names)
-            stored, declared = plain_types(schema), self.naming.declared(schema.names)
+            stored, declared = plain_types(source), self.naming.declared(schema.names)
             if (
                 stored
                 and not self.batches
                 and all(not d or d.type == t for d, t in zip(declared, stored, strict=True))
             ):
                 shape = tuple(zip(schema.names, fields, stored, strict=True))
-                self._parquet[shape].append(self._place(plain.path, file, about.num_rows))
+                self._parquet[shape].append(self._place(plain.path, file, source.metadata.num_rows))
                 return
             batches = (batch for at, rows in enumerate(sizes) for batch in source.iter_batches(rows, [at]))
             for batch in islice(batches, self.batches):
                 columns: dict[str, Values] = dict(zip(fields, batch.columns, strict=True))
                 self.spool.add_columns(columns | {FILE_FIELD: [file] * len(batch)}, len(batch))
 
-    def finish(self) -> Extract:
+    def _finish(self) -> Extract:
         for shape, files in self._parquet.items():
             listed = [f"CAST({SQL.name(name)} AS {SQL.type(type_)})" for name, _, type_ in shape]
-            self._adopt(scan(listed, files), {field: type_ for _, field, type_ in shape})
+            self._adopt(_scan(listed, files), {field: type_ for _, field, type_ in shape})
         if self._texts:
             self._finish_texts()
         return self.spool.finish(notices=self.naming.notices)
@@ -150,7 +202,7 @@ class Collector:
         fields = dict.fromkeys(field for header in self._texts for _, field in header)
         aliases = {field: f"t{number}" for number, field in enumerate(fields)}
         scans = (
-            scan([f'"{at}" AS {aliases[field]}' for at, field in header], files)
+            _scan([f'"{at}" AS {aliases[field]}' for at, field in header], files)
             for header, files in self._texts.items()
         )
         relation = f"({' UNION ALL BY NAME '.join(scans)}) AS texts"
@@ -163,6 +215,7 @@ class Collector:
             inference = Inference(lambda sql: connection.execute(sql).fetchall(), SQL, self.options.decimal)
             inference.settle(relation, list(columns.values()))
         self.naming.advise(columns)
+        self.spool.inferred.update(() if self.options.decimal else columns)
         found = {field: self._declared.get(field) or columns[field].type for field in fields}
         listed = [
             inference.typed(columns[field])
@@ -174,6 +227,26 @@ class Collector:
 
     def _adopt(self, select: str, fields: Mapping[str, str]) -> None:
         self.spool.add_select(select, {**fields, FILE_FIELD: types.TEXT})
+
+
+def _scan(listed: Sequence[str], files: Sequence[Placed]) -> str:
+    """A SELECT of these expressions over files of one shape, then of each row's file and its place."""
+    if len(files) > FILES_PER_SCAN:
+        halves = files[: len(files) // 2], files[len(files) // 2 :]
+        return f"FROM ({' UNION ALL '.join(_scan(listed, half) for half in halves)})"
+    names = ", ".join(SQL.string(one.file) for one in files)
+    firsts = ", ".join(str(one.first) for one in files)
+    index = "[CAST(file_index AS BIGINT) + 1]"
+    own = [f"[{names}]{index} AS {FILE}", f"[{firsts}]{index} + file_row_number AS place"]
+    return f"SELECT {', '.join([*listed, *own])} FROM {read_parquet([one.path for one in files])}"
+
+
+def _workbooks(name: str) -> Any:
+    try:
+        from kit.sources.formats import workbook
+    except ImportError:
+        raise ConfigError(f"{name} needs openpyxl.", next_step="Install layerkit[excel].") from None
+    return workbook
 
 
 @contextmanager

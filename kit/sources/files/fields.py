@@ -38,6 +38,14 @@ class Naming:
         found = {names.field(name, fields): Declared.parse(name, type_) for name, type_ in self.types.items()}
         return [found.get(field) for field in fields]
 
+    def may_be_number(self, header: Sequence[str]) -> list[bool]:
+        """For each name, whether its column is not known to be text."""
+        texts = {column.field for column in self.reading.columns if column.type == types.TEXT}
+        return [
+            types.is_number(one.type) if one else field not in texts
+            for field, one in zip(self._new_fields().match(header), self.declared(header), strict=True)
+        ]
+
     def text_columns(self, aliases: Mapping[str, str]) -> dict[str, TextColumn]:
         """For fields whose values are text, each with its name in a relation."""
         stored = {column.field: column.type for column in self.reading.columns}
@@ -49,7 +57,6 @@ class Naming:
         self.notices += [Notice(kind, self.reading.table, message) for message in messages[: max(room, 0)]]
 
     def report(self, table: Table) -> None:
-        self.remark(*table.remarks)
         if table.has_title:
             title = f"{table.file}: the lines above the header are left out; skip= chooses another header."
             self.remark(title, kind="info")

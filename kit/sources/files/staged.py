@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import pyarrow.parquet as pq
 
@@ -17,15 +18,23 @@ from kit.sources.batch import refuse_wide
 from kit.sources.declared import Declared
 from kit.sources.files.fields import FILE_FIELD, Naming
 from kit.sources.formats.delimited import Syntax, find_layout
-from kit.sources.formats.grid import PADDING, SAMPLE_ROWS, Table
+from kit.sources.formats.grid import (
+    GROUPED_OR_WHOLE,
+    PADDING,
+    SAMPLE_ROWS,
+    Table,
+    refuse_total,
+    unclear_number,
+)
 from kit.sources.formats.options import Options
 from kit.sources.naming import Names
 from kit.sources.storage import Entry, Location, Pattern, in_order, refuse_too_many, short_stamp
 from kit.sources.widening import SQL
 from kit.values import types
 from kit.values.names import FILE, SEQUENCE
+from kit.values.types import Column
 
-FILES_PER_COPY = 1000  # Snowflake's limit for FILES
+FILES_PER_COPY = 500  # of up to 1,024 bytes a name; Snowflake advises statements under 1 MB
 ROWS_PER_FILE = 10**12  # room in `_kit_seq`
 
 _NAME = r'(?:[A-Za-z_][\w$]*|"[\w$ .-]+")'
@@ -56,8 +65,8 @@ class Staged:
         self.stage = "@" + stage.removeprefix("@")
         if not re.fullmatch(rf"@{_NAME}(\.{_NAME}){{1,2}}", self.stage):
             raise ConfigError(f"{stage!r} is not a stage's name.", next_step="Write schema.stage.")
-        for name in ("encoding", "footer", "date_format", "sheet", "records"):
-            if getattr(options, name) != getattr(Options(), name):
+        for name in ("encoding", "date_format", "sheet", "records"):
+            if name in options.changed():
                 raise ConfigError(f"{name}= does not work with stage=.", next_step="Leave out one of them.")
 
     def find(self, location: Location) -> list[Entry]:
@@ -91,6 +100,7 @@ class Staged:
                 "stage= takes files of one format: CSV, JSON or Parquet.", next_step="Narrow the pattern."
             )
         self._numbers = {entry.name: number for number, entry in enumerate(entries)}
+        self._inferred: set[str] = set()
         if readers <= {"csv"}:
             rows, selected = self._texts(naming, entries)
         else:
@@ -108,11 +118,14 @@ class Staged:
             selected[field] = self._declared(rows, *selected[field], Declared.parse(name, type_))
         selected[FILE_FIELD] = self.sql.name(FILE), types.TEXT
         columns = names.describe({field: type_ for field, (_, type_) in selected.items()})
+        inferred = self._inferred if self.options.decimal is None else ()
+        columns = [Column(c.name, c.type, c.field, c.field in inferred) for c in columns]
         listed = [f"{selected[str(column.field)][0]} AS {self.sql.name(column.name)}" for column in columns]
         extract = Extract(
             select=f"SELECT {', '.join(listed)}, {self.sql.name(SEQUENCE)} FROM {rows}",
             columns=columns,
             in_warehouse=True,
+            declared=[names.columns[names.field(name, selected)] for name in naming.types],
             key=[names.columns[names.field(name, selected)] for name in naming.key],
             receipt=TableReceipt(received=self.warehouse.value(f"SELECT COUNT(*) FROM {rows}")),
             notices=naming.notices,
@@ -159,7 +172,7 @@ class Staged:
                 return prefix
         raise SourceError(f"Snowflake copied {paths[0]}, which {self.stage} did not list.")
 
-    def _layouts(self, naming: Naming, entries: Sequence[Entry]) -> dict[tuple[Syntax, Table], list[Entry]]:
+    def _layouts(self, naming: Naming, entries: Sequence[Entry]) -> list[tuple[Syntax, Table, list[Entry]]]:
         """The files by their separator and header."""
         last, heads = (self.options.skip or 0) + SAMPLE_ROWS, defaultdict[str, list[str]](list)
         first_lines = [f"IFF(METADATA$FILE_ROW_NUMBER <= {last}, $1, NULL)"]
@@ -171,19 +184,18 @@ class Staged:
         )
         for name, number, line in self.warehouse.rows(query):
             heads[name] += ["\n"] * (number - 1 - len(heads[name])) + [f"{line or ''}\n"]
-        layouts = defaultdict(list)
+        layouts: dict[object, tuple[Syntax, Table, list[Entry]]] = {}
         for entry in entries:
             if found := find_layout(heads[entry.name], entry.name, self.options):
                 syntax, table = found
                 naming.report(table)
-                layouts[replace(syntax, file=""), Table("", tuple(table.names), table.first_line)].append(
-                    entry
-                )
-        return layouts
+                layout = replace(syntax, file=""), *table.names, table.first_line, table.may_group_by_point
+                layouts.setdefault(layout, (syntax, table, []))[2].append(entry)
+        return list(layouts.values())
 
     def _texts(self, naming: Naming, entries: Sequence[Entry]) -> tuple[str, Selected]:
-        sql, layouts = self.sql, self._layouts(naming, entries) if entries else {}
-        copied = [self._copy_texts(naming, *layout, files) for layout, files in layouts.items()]
+        sql, layouts = self.sql, self._layouts(naming, entries) if entries else []
+        copied = [self._copy_texts(naming, *layout) for layout in layouts]
         aliases = {f: f"t{n}" for n, f in enumerate(dict.fromkeys(f for _, values in copied for f in values))}
         selects = []
         for rows, values in copied:
@@ -196,6 +208,7 @@ class Staged:
         inference = Inference(self.warehouse.rows, sql, self.options.decimal)
         inference.settle(rows, list(columns.values()))
         naming.advise(columns)
+        self._inferred.update(columns)
         return rows, {
             f: (alias, types.TEXT) if f in declared else (inference.typed(columns[f]), columns[f].type)
             for f, alias in aliases.items()
@@ -218,7 +231,11 @@ class Staged:
         filled = " OR ".join(f"TRIM(v{place}) <> ''" for place in places)
         same = [f"TRIM(v{at}, {sql.string(PADDING)}) = {sql.string(n)}" for at, n in table.heading(1)]
         repeats = " AND ".join(same) or "FALSE"
+        file = sql.name(FILE)
+        from_end = f"ROW_NUMBER() OVER (PARTITION BY {file} ORDER BY kit_row DESC)"
         rows = f"(SELECT * FROM {copied} WHERE ({filled}) AND NOT COALESCE({repeats}, FALSE)) AS filled"
+        if self.options.footer:
+            rows = f"(SELECT * FROM {rows} QUALIFY {from_end} > {self.options.footer}) AS body"
         last_named = max(place for place, name in enumerate(table.names, 1) if name)
         broken = f"v{last_named} IS NULL OR v{width + 1} <> '' OR v{width + 2} IS NOT NULL"
         for name, row in self.warehouse.rows(
@@ -229,11 +246,32 @@ class Staged:
                 next_step="Correct the row. If the file is right, pass separator= or skip=.",
             )
         values = [f"NULLIF(v{place}, '')" for place in range(1, width + 1)]
+        if self.options.footer is None:
+            first_value = f"COALESCE({', '.join(values)}, '')"
+            for name, label in self.warehouse.rows(
+                f"SELECT {file}, {first_value} FROM {rows} QUALIFY {from_end} = 1"
+            ):
+                refuse_total(name, label)
+        if table.may_group_by_point:
+            numbers = compress(zip(table.names, values, strict=True), naming.may_be_number(table.names))
+            self._refuse_unclear_numbers(rows, list(numbers))
         [counts] = self.warehouse.rows(
             f"SELECT {', '.join(f'COUNT({value})' for value in values)} FROM {rows}"
         )
         columns = zip(naming.fields.match(table.names), values, table.names, counts, strict=True)
         return rows, {field: value for field, value, name, count in columns if name or count}
+
+    def _refuse_unclear_numbers(self, rows: str, columns: Sequence[tuple[str, str]]) -> None:
+        file = self.sql.name(FILE)
+        unclear = [
+            f"IFF(BOOLAND_AGG({self.sql.matches(v, GROUPED_OR_WHOLE)}), MAX(IFF(CONTAINS({v}, '.'), {v}, NULL)), NULL)"
+            for _, v in columns
+        ]
+        for name, *found in self.warehouse.rows(
+            f"SELECT {', '.join([file, *unclear])} FROM {rows} GROUP BY {file}"
+        ):
+            for (column, _), value in compress(zip(columns, found, strict=True), found):
+                raise unclear_number(name, column, value)
 
     def _variants(self, naming: Naming, entries: Sequence[Entry], reader: str) -> tuple[str, Selected]:
         sql = self.sql

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import compress
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,7 +16,7 @@ from kit.engines.inference import GROUPING, local_number
 from kit.project.errors import SourceError
 from kit.sources import pieces
 from kit.sources.declared import Declared
-from kit.sources.formats.grid import PADDING, Table
+from kit.sources.formats.grid import GROUPED_OR_WHOLE, PADDING, Table, refuse_total, unclear_number
 from kit.sources.formats.options import Options
 from kit.sources.row_groups import RowGroups
 from kit.values import types
@@ -31,10 +32,10 @@ class Texts:
     path: Path
     table: Table
     declared: Sequence[Declared | None]
+    may_be_number: Sequence[bool]
     rows: int = 0
     repeats: int = 0  # of the header, among the rows
     filled: set[int] = field(default_factory=set)
-    dated: set[int] = field(default_factory=set)
 
     def write(self, batches: Iterator[pa.Table], options: Options) -> None:
         kinds = [arrow_type(one.type) if one else pa.string() for one in self.declared]
@@ -43,6 +44,8 @@ class Texts:
         with pq.ParquetWriter(self.path, schema, store_schema=False, **plain) as writer:
             batches, groups = map(self._without_headers, batches), RowGroups(writer.write_table)
             for batch in _without_total(batches, self.table) if options.footer is None else batches:
+                if self.table.may_group_by_point:
+                    self._refuse_unclear_numbers(batch)
                 columns = zip(batch.columns, self.declared, kinds, strict=True)
                 typed = [
                     self._typed(text, one, options).cast(type_) if one else text
@@ -64,6 +67,16 @@ class Texts:
         kept = batch if repeats is None else batch.filter(pc.invert(repeats))
         self.repeats += len(batch) - len(kept)
         return kept
+
+    def _refuse_unclear_numbers(self, batch: pa.Table) -> None:
+        for name, text in compress(zip(self.table.names, batch.columns, strict=True), self.may_be_number):
+            parts = (text[:100], text)  # the first few rule out most columns
+            if all(
+                pc.all(pc.match_substring_regex(p, f"^{GROUPED_OR_WHOLE}$"), min_count=0).as_py()
+                for p in parts
+            ):
+                for value in text.filter(pc.match_substring(text, "."))[:1]:
+                    raise unclear_number(self.table.file, name, value.as_py())
 
     def _typed(self, column: pa.ChunkedArray, declared: Declared, options: Options) -> pa.Array:
         text = column.combine_chunks().cast(pa.large_string())
@@ -89,7 +102,7 @@ def _without_total(batches: Iterator[pa.Table], table: Table) -> Iterator[pa.Tab
             yield held
         held = batch
     if held is not None:
-        table.refuse_total([column[-1].as_py() for column in held.columns])
+        refuse_total(table.file, next(filter(None, (column[-1].as_py() for column in held.columns)), ""))
         yield held
 
 

@@ -17,7 +17,7 @@ from kit.project.errors import SourceError
 from kit.sources.formats.grid import SAMPLE_ROWS, Row, Table, find_table, refuse_late_table, usual_width
 from kit.sources.formats.options import Options
 
-BLOCK = 2**23  # characters
+BLOCK = 2**21  # characters; a larger block costs more in page faults than it saves
 MAX_LINE = 2**24
 SEPARATORS = ",;\t|"
 
@@ -61,7 +61,7 @@ class Syntax:
         ):
             return None
         try:
-            table = arrow_csv.read_csv(
+            return arrow_csv.read_csv(
                 pa.BufferReader(data),
                 arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=data.size + 1),
                 arrow_csv.ParseOptions(
@@ -76,7 +76,6 @@ class Syntax:
             )
         except pa.ArrowInvalid:
             return None
-        return _without_blank_rows(table)
 
     def _is_well_quoted(self, data: pa.Buffer) -> bool:
         quote, end = rf"\x{ord(str(self.quote)):02x}", rf"\x{ord(self.separator):02x}\r\n"
@@ -96,13 +95,16 @@ def _without_blank_rows(table: pa.Table) -> pa.Table:
     return table.filter(pc.invert(blank))
 
 
-def read_delimited(text: TextIO, file: str, options: Options) -> tuple[Table, Iterator[pa.Table]] | None:
+def read_delimited(
+    text: TextIO, file: str, options: Options, keep_empty: bool = False
+) -> tuple[Table, Iterator[pa.Table]] | None:
     """The table in a file and its rows, or None for an empty file."""
     head = list(islice(lines_of(text, file), (options.skip or 0) + SAMPLE_ROWS))
     if not (found := find_layout(head, file, options)):
         refuse_late_table(file, (line.strip(SEPARATORS + " \r\n") for line in lines_of(text, file)))
         return None
     syntax, table = found
+    table.keeps_empty = keep_empty
     started = head[table.first_line - 1 :]
     if options.footer or syntax.padded:
         rows = syntax.rows(chain(started, lines_of(text, file)), table.first_line)
@@ -123,13 +125,14 @@ def find_layout(head: Sequence[str], file: str, options: Options) -> tuple[Synta
     ]
     samples = {syntax: list(syntax.rows(lines, skipped + 1, strict=False)) for syntax in syntaxes}
     syntax = _most_regular(samples)
-    table = find_table(file, samples[syntax], options)
+    table = find_table(file, samples[syntax], options, syntax.separator)
     return (syntax, table) if table else None
 
 
 def _is_padded(lines: Sequence[str], mark: str) -> bool:
     after = [line.partition(mark)[2] for line in lines if mark in line and line.strip(f"{mark} \r\n")]
-    return mark != "\t" and bool(after) and all(text.startswith(" ") for text in after)
+    spaced = [text.startswith(" ") for text in after if not text.startswith('"')]
+    return mark != "\t" and all(spaced) and 2 * len(spaced) > len(after)
 
 
 def _most_regular(samples: dict[Syntax, list[Row]]) -> Syntax:
@@ -153,7 +156,7 @@ def _blocks(start: str, text: TextIO, syntax: Syntax, table: Table) -> Iterator[
     while block := start + text.read(BLOCK) + next(rest, ""):
         start = ""
         if (parsed := syntax.parse(block, len(table.names))) is not None:
-            yield parsed
+            yield parsed if table.keeps_empty else _without_blank_rows(parsed)
             line += block.count("\n") + (block.count("\r") - block.count("\r\n") if "\r" in block else 0)
             continue
         # The block may end inside quotes; its last row then reads on.

@@ -3,8 +3,8 @@
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import dropwhile, islice
+from dataclasses import dataclass, field
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -16,8 +16,13 @@ from kit.values.types import MAX_COLUMNS
 SAMPLE_ROWS = 100  # the header is among these
 BATCH_CELLS = 500_000
 PADDING = ' "\ufeff'  # around a name in a repeated header, where a byte-order mark hides the quotes
+GROUPED_OR_WHOLE = r"-?([1-9]\d{0,2}[.]\d{3}|\d+)"  # a number by either decimal mark: 1.500, 12
 
 _NUMERIC = re.compile(r"\s*[-+]?\d[\d.,:/ -]*")  # numbers, dates and times
+_PERIOD = re.compile(r"\s*((19|20)\d\d([-/.].*)?|\d\d?[-/.](\d\d?[-/.]\d\d|\d{4}).*)")  # a year or a date
+_MISSING = re.compile(r"\s*(#?n/?a|nan|null|none|\\N|[-?.]+)\s*", re.IGNORECASE)
+_DECIMAL_COMMA = re.compile(r"-?(\d[\d. ]*,(\d\d?|\d{4,})|0,\d+)")
+_DECIMAL_POINT = re.compile(rf"(?!{GROUPED_OR_WHOLE}$)-?\d+\.\d+")
 _TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 
 
@@ -36,25 +41,31 @@ class Row(NamedTuple):
 
     @property
     def is_wordy(self) -> bool:
-        return not any(map(_NUMERIC.fullmatch, self.cells))
+        """Whether every cell could be a column's name."""
+        return not any(_NUMERIC.fullmatch(cell) or _MISSING.fullmatch(cell) for cell in self.cells)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Table:
     """Where a file's rows start, and what their cells are called. A name may be empty."""
 
     file: str
     names: Sequence[str]
     first_line: int  # rows start on this line or later
-    remarks: Sequence[str] = ()
+    may_group_by_point: bool  # 1.500 may mean 1500 here
     has_title: bool = False
+    keeps_empty: bool = False  # a row of empty cells is a record
+    dated: set[int] = field(default_factory=set)  # a worksheet's columns with cells of dates or times
 
     def batches(self, rows: Iterable[Row], footer: int | None) -> Iterator[pa.Table]:
-        body = (row for row in rows if row.line >= self.first_line and not row.is_blank)
+        body = (row for row in rows if row.line >= self.first_line and self._is_record(row))
         fitted = map(self._fit, _without_last(body, footer or 0))
         while batch := list(islice(fitted, BATCH_CELLS // len(self.names))):
             columns = [_text_array(column) for column in zip(*batch, strict=True)]
             yield pa.table(columns, names=[str(at) for at in range(len(columns))])
+
+    def _is_record(self, row: Row) -> bool:
+        return not row.is_blank or (self.keeps_empty and len(row.cells) == len(self.names))
 
     def _fit(self, row: Row) -> Sequence[str]:
         cells, width = row.cells, len(self.names)
@@ -74,44 +85,44 @@ class Table:
         named = [(at, name) for at, name in enumerate(self.names, first) if name]
         return named if named[1:] else []
 
-    def refuse_total(self, last: Sequence[str | None]) -> None:
-        label = next((cell for cell in last if cell), "")
-        if _TOTAL.fullmatch(label):
-            raise SourceError(
-                f"The last row of {self.file} starts with {label!r}, so it may be a total and no record.",
-                next_step="Pass footer=1 to leave it out, or footer=0 to load it.",
-            )
+
+def unclear_number(file: str, name: str, value: str) -> SourceError:
+    return SourceError(
+        f"{file}: {name} holds {value}, which is {value.replace('.', '')} if the decimal mark is a comma.",
+        next_step='Pass decimal="," or decimal=".". If it is no number, declare the column as a string.',
+    )
 
 
-def find_table(file: str, sample: Sequence[Row], options: Options) -> Table | None:
+def refuse_total(file: str, label: str) -> None:
+    """`label` is the first value in a file's last row."""
+    if _TOTAL.fullmatch(label):
+        raise SourceError(
+            f"The last row of {file} starts with {label!r}, so it may be a total and no record.",
+            next_step="Pass footer=1 to leave it out, or footer=0 to load it.",
+        )
+
+
+def find_table(file: str, sample: Sequence[Row], options: Options, separator: str = "") -> Table | None:
     """The table that a file's first rows start, or None for an empty file."""
     rows = [row for row in sample if row.line > (options.skip or 0) and not row.is_blank]
     if not rows:
         return None
+    # Decimal commas suggest that points group digits. So do semicolons, unless a 12.5 tells otherwise.
+    cells = [cell for row in rows for cell in row.cells]
+    may_group = not options.decimal and (
+        any(map(_DECIMAL_COMMA.fullmatch, cells))
+        or (separator == ";" and not any(map(_DECIMAL_POINT.fullmatch, cells)))
+    )
     if options.header:
-        return Table(file, options.header, rows[0].line)
-    header = rows[0] if options.skip is not None else _header(file, rows)
+        return Table(file, options.header, rows[0].line, may_group)
+    at = 0 if options.skip is not None else _header_place(file, rows)
+    header = rows[at]
     if len(header.cells) > MAX_COLUMNS:
         raise SourceError(f"{file} has {len(header.cells):,} columns; the limit is {MAX_COLUMNS:,}.")
-    remarks = []
-    if options.skip is None and all(_NUMERIC.fullmatch(header.cells[at]) for at in header.filled):
-        raise SourceError(
-            f"{file}, line {header.line}: the row holds only numbers, so the file may have no header.",
-            next_step=f"Name the columns with header=[...], or pass skip={header.line - 1} if this is it.",
-        )
-    if options.skip is None and not header.is_wordy:
-        remarks.append(
-            f"{file}: the header holds numbers. If it is a record, name the columns with header=[...]."
-        )
-    below = rows[rows.index(header) + 1 :]
-    if below and below[0].is_wordy and _heads_numbers(below[0], below[1:]):
-        remarks.append(
-            f"{file}: line {below[0].line} has words above numbers, and loads as a record. "
-            f"If it gives units, pass header=[...] and skip={below[0].line}."
-        )
-    return Table(
-        file, [name.strip() for name in header.cells], header.next_line, remarks, header is not rows[0]
-    )
+    if options.skip is None:
+        _refuse_record(file, header, rows[at + 1 :])
+        _refuse_second_header(file, header, rows[at + 1 :])
+    return Table(file, [name.strip() for name in header.cells], header.next_line, may_group, has_title=at > 0)
 
 
 def refuse_late_table(file: str, later: Iterable[object]) -> None:
@@ -128,42 +139,79 @@ def usual_width(rows: Iterable[Row]) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items()), default=(0, 0))
 
 
-def _header(file: str, rows: Sequence[Row]) -> Row:
-    # Comments, unless they are the header or the first column holds such values.
-    plain = list(dropwhile(lambda row: row.cells[0].startswith(("# ", "##")), rows))
-    if plain and plain[0] is not rows[0] and plain[0].is_wordy and _heads_numbers(plain[0], plain[1:]):
-        rows = plain
+def _header_place(file: str, rows: Sequence[Row]) -> int:
+    """The first row is the header, unless it is a comment or ends short of the table's last column."""
     width = usual_width(rows)[1]
-    used = sorted({at for row in rows if len(row.cells) <= width for at in row.filled})
-    # The first column may go without a name, as an index does.
-    full = [row for row in rows if set(used[1:] or used) <= set(row.filled)]
-    if not (full and full[0].is_wordy):
-        wide = next((row for row in rows if len(row.filled) > 1), rows[0])
-        is_set_off = wide is not rows[0] and _follows_gap(rows, rows.index(wide))
-        if wide is rows[0] or ((wide.is_wordy or is_set_off) and len(wide.cells) == width):
-            return wide
-        raise _ambiguous(file, rows[0], wide)
-    header, at = full[0], rows.index(full[0])
-    if at == 0:
-        # Details above a narrow table can be as wide as its header.
-        for number, row in enumerate(rows[1:10], 1):
-            if _follows_gap(rows, number) and row.is_wordy and _heads_numbers(row, rows[number + 1 :]):
-                raise _ambiguous(file, header, row)
-        return header
+    last = max(row.filled[-1] for row in rows if len(row.cells) <= width)
+    wide = (row for row in rows if row.filled[-1] >= last and not row.cells[0].startswith(("# ", "##")))
+    if not (at := rows.index(next(wide, rows[0]))):
+        return 0
+    header, above = rows[at], rows[:at]
+    is_title = all(len(row.filled) == 1 for row in above)
+    is_narrower = all(len(row.cells) != width for row in above)
+    is_comment = all(row.cells[0].startswith("#") for row in above)
+    if _follows_gap(above[-1], header) and (header.is_wordy or is_title):
+        return at
+    if not header.is_wordy and len(rows[0].cells) == width and len(rows[0].filled) > 1:
+        return 0
     # One word could as well name a single column whose values hold the separator.
-    is_title = all(len(row.filled) == 1 for row in rows[:at]) and not rows[0].cells[0].isidentifier()
-    if is_title or _follows_gap(rows, at) or _heads_numbers(header, rows[at + 1 :]):
-        return header
+    if header.is_wordy and (
+        (is_title and not rows[0].cells[0].isidentifier())
+        or ((is_title or is_narrower or is_comment) and _heads_numbers(header, rows[at + 1 :]))
+    ):
+        return at
     raise _ambiguous(file, rows[0], header)
 
 
-def _follows_gap(rows: Sequence[Row], at: int) -> bool:
-    return rows[at].line > rows[at - 1].next_line
+def _refuse_record(file: str, header: Row, below: Sequence[Row]) -> None:
+    """A number is no name, but for a year or a date above other values."""
+    numbers = [at for at in header.filled if _NUMERIC.fullmatch(header.cells[at])]
+    if numbers == header.filled or any(
+        not _PERIOD.fullmatch(header.cells[at]) or _all(_PERIOD, below, at) for at in numbers
+    ):
+        raise SourceError(
+            f"{file}, line {header.line}: the row holds numbers, so the file may have no header.",
+            next_step=f"Name the columns with header=[...], or pass skip={header.line - 1} if this is it.",
+        )
+
+
+def _refuse_second_header(file: str, header: Row, below: Sequence[Row]) -> None:
+    # Details above a narrow table can be as wide as its header.
+    for at, (before, row) in enumerate(pairwise([header, *below[:9]]), 1):
+        if _follows_gap(before, row) and _is_heading(row, header, below[at:]):
+            raise _ambiguous(file, header, row)
+    if len(below) < 2:
+        return
+    second, rest = below[0], below[1:]
+    names_the_rest = set(second.filled) - {0, *header.filled} and len(second.filled) == len(second.cells)
+    lacks_id = not second.cells[0].strip() and all(row.cells[0].strip() for row in rest)
+    has_labels = lacks_id and (_all(_NUMERIC, rest, 0) or len({*second.cells}) < len(second.cells))
+    if _is_heading(second, header, rest) or (second.is_wordy and (names_the_rest or has_labels)):
+        raise SourceError(
+            f"{file}: line {second.line} could be a record, or part of the header, as units or labels are.",
+            next_step=f"Pass skip={header.line - 1} if it is a record, or skip={second.line - 1} if it has "
+            f"the names. To leave it out, name the columns with header=[...] and pass skip={second.line}.",
+        )
+
+
+def _follows_gap(before: Row, row: Row) -> bool:
+    return row.line > before.next_line
+
+
+def _is_heading(row: Row, header: Row, below: Sequence[Row]) -> bool:
+    is_repeat = [cell.strip(PADDING) for cell in row.cells] == [cell.strip() for cell in header.cells]
+    return not (is_repeat or any(map(_NUMERIC.fullmatch, row.cells))) and _heads_numbers(row, below)
 
 
 def _heads_numbers(row: Row, below: Sequence[Row]) -> bool:
-    columns = ([other.cells[at] for other in below if any(other.cells[at : at + 1])] for at in row.filled)
-    return any(column and all(map(_NUMERIC.fullmatch, column)) for column in columns)
+    return any(_all(_NUMERIC, below, at) for at in row.filled if not _MISSING.fullmatch(row.cells[at]))
+
+
+def _all(pattern: re.Pattern[str], rows: Sequence[Row], at: int) -> bool:
+    """Whether a column has values, and each matches."""
+    cells = (cell for row in rows for cell in row.cells[at : at + 1])
+    values = [cell for cell in cells if cell.strip() and not _MISSING.fullmatch(cell)]
+    return bool(values) and all(map(pattern.fullmatch, values))
 
 
 def _ambiguous(file: str, first: Row, second: Row) -> SourceError:

@@ -1,7 +1,6 @@
-"""Parquet files: how large their values are, and which DuckDB can read where they lie."""
+"""Parquet files: how large their values are, and whether DuckDB reads them exactly."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -10,43 +9,48 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from kit.engines.duckdb.dialect import read_parquet
 from kit.engines.duckdb.warehouse import ROW_GROUP
-from kit.sources.widening import SQL
+from kit.project.errors import SourceError
 from kit.values.arrow import plain_type
-from kit.values.names import FILE
 
-FILES_PER_SCAN = 256  # each file's rows pay for the length of the lists below
 LONG_VALUE = 2**10
 # Constant columns are ordinary, so short values get multiples of the size limit: in a file, and in the
 # rows that DuckDB holds at once.
 IN_ALL, AT_ONCE = 20, 4
 BATCH_BYTES, BATCH_ROWS = 2**24, 2**17
+_CODECS = {"UNCOMPRESSED", "SNAPPY", "GZIP", "ZSTD", "BROTLI"}  # DuckDB lacks one of the two LZ4s
 _HIDDEN = {"file_index", "file_row_number"}  # DuckDB's own columns, which a file's would hide
 
 
-@dataclass(frozen=True)
-class Placed:
-    path: Path
-    file: str
-    first: int  # its first row's place in the load
+def open_parquet(path: Path, file: str, check: Callable[[int], float]) -> tuple[pq.ParquetFile, list[int]]:
+    """The file, and how many rows of each row group to read at once."""
+    source = _open(path, "us")  # in nanoseconds, an INT96 after the year 2262 wraps around
+    sizes = list(_batch_rows(path, source.metadata, check))
+    times = [column.path for column in source.schema if column.physical_type == "INT96"]
+    if not (flat := [name for name in times if name in source.schema_arrow.names]):
+        return source, sizes
+    finer, has_nanos, has_far = _open(path, "ns"), False, False
+    for both in zip(source.iter_batches(columns=flat), finer.iter_batches(columns=flat), strict=True):
+        for micros, nanos in zip(*(batch.columns for batch in both), strict=True):
+            micros, nanos = micros.cast(pa.int64()), nanos.cast(pa.int64())
+            has_nanos |= bool(pc.not_equal(pc.multiply(micros, 1000), nanos).true_count)  # both wrap alike
+            has_far |= bool(pc.greater(pc.abs(micros), 2**63 // 1000).true_count)
+    if has_nanos and has_far:
+        raise SourceError(
+            f"{file} has INT96 times with nanoseconds beside times outside the years 1678 to 2262.",
+            next_step="Write the file with its times in microseconds, or as text.",
+        )
+    (source if has_nanos else finer).close()
+    return finer if has_nanos else source, sizes
 
 
-def scan(listed: Sequence[str], files: Sequence[Placed]) -> str:
-    """A SELECT of these expressions over files of one shape, then of each row's file and its place."""
-    if len(files) > FILES_PER_SCAN:
-        halves = files[: len(files) // 2], files[len(files) // 2 :]
-        return f"FROM ({' UNION ALL '.join(scan(listed, half) for half in halves)})"
-    names = ", ".join(SQL.string(one.file) for one in files)
-    firsts = ", ".join(str(one.first) for one in files)
-    index = "[CAST(file_index AS BIGINT) + 1]"
-    own = [f"[{names}]{index} AS {FILE}", f"[{firsts}]{index} + file_row_number AS place"]
-    return f"SELECT {', '.join([*listed, *own])} FROM {read_parquet([one.path for one in files])}"
+def _open(path: Path, int96_unit: str) -> pq.ParquetFile:
+    return pq.ParquetFile(path, arrow_extensions_enabled=True, coerce_int96_timestamp_unit=int96_unit)
 
 
-def batch_rows(path: Path, about: pq.FileMetaData, check: Callable[[int], float]) -> Iterator[int]:
-    """How many rows of each row group to read at once. The metadata's sizes leave out repeats, so those
-    are counted too, and each count must pass `check` before the reading that it makes safe."""
+def _batch_rows(path: Path, about: pq.FileMetaData, check: Callable[[int], float]) -> Iterator[int]:
+    """The metadata's sizes leave out repeats, so those are counted too. Each count must pass `check`
+    before the reading that it makes safe."""
     groups, total, long = [about.row_group(at) for at in range(about.num_row_groups)], 0, 0
     limit = check(sum(group.total_byte_size for group in groups))
     for at, group in enumerate(groups):
@@ -108,8 +112,15 @@ def _lengths(values: Any) -> tuple[pa.Array, pa.Array]:
     return (pc.binary_length(text.cast(pa.large_binary())),) * 2
 
 
-def plain_types(schema: pa.Schema) -> tuple[str, ...] | None:
-    """The stored types, where a cast gives each exactly. Other files go through Arrow."""
+def plain_types(source: pq.ParquetFile) -> tuple[str, ...] | None:
+    """The stored types, where DuckDB reads the file and a cast gives each exactly. Others go through Arrow."""
+    about, schema = source.metadata, source.schema_arrow
+    groups = map(about.row_group, range(about.num_row_groups))
+    codecs = {group.column(at).compression for group in groups for at in range(about.num_columns)}
+    # DuckDB would decode a geometry, which is to stay the binary that it is.
+    shapes = [column for column in source.schema if str(column.logical_type).startswith("Geo")]
+    if codecs - _CODECS or shapes or b"geo" in (about.metadata or ()):
+        return None
     names = {name.lower() for name in schema.names}
     if len(names) < len(schema) or names & _HIDDEN or "" in names:
         return None

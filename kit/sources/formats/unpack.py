@@ -1,12 +1,12 @@
-"""Compressed files, unpacked within a limit."""
+"""Compressed files and archives, unpacked whole and within a limit."""
 
 import bz2
 import gzip
 import lzma
 import zipfile
 from collections.abc import Callable, Iterator
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
 
 import pyarrow as pa
 
@@ -15,52 +15,72 @@ from kit.sources.storage import refuse_too_many
 
 ALWAYS_ALLOWED = 100 * 2**20  # bytes; a small file may compress as well as it likes
 
-_OPENERS: dict[str, Callable[[Path], Any]] = {
-    "gz": gzip.open,
-    "gzip": gzip.open,
-    "bz2": bz2.open,
-    "xz": lzma.open,
-    "zst": lambda file: pa.CompressedInputStream(str(file), "zstd"),
+SizeCheck = Callable[[int], Any]  # raises if so many unpacked bytes are too many
+
+# By suffix: how such a file starts, and what opens it.
+PACKINGS: dict[str, tuple[bytes | tuple[bytes, ...], Callable[[Any], Any]]] = {
+    "zip": ((b"PK\x03\x04", b"PK\x05\x06"), zipfile.ZipFile),
+    "gz": (b"\x1f\x8b", gzip.open),
+    "gzip": (b"\x1f\x8b", gzip.open),
+    "bz2": (tuple(b"BZh%d1AY&SY" % level for level in range(1, 10)), bz2.open),
+    "xz": (b"\xfd7zXZ\0", lzma.open),
+    "zst": (b"\x28\xb5\x2f\xfd", lambda file: pa.CompressedInputStream(file, "zstd")),
 }
 
 
-def unpack(file: Path, name: str, scratch: Path, max_ratio: float) -> Iterator[tuple[Path, str]]:
-    """Each plain file inside `file`, with a name that tells its format. Each lasts until the next."""
-    stem, _, suffix = name.rpartition(".")
-    if suffix.lower() == "zip":
-        with zipfile.ZipFile(file) as archive:
-            check_archive(archive, file, name, max_ratio)
-            for member in archive.infolist():
-                if not (member.is_dir() or Path(member.filename).name.startswith(".")):
-                    _copy(archive.open(member), scratch, file, name, max_ratio)
-                    yield scratch, f"{name}/{member.filename}"
-    elif suffix.lower() in _OPENERS:
-        _copy(_OPENERS[suffix.lower()](file), scratch, file, name, max_ratio)
-        yield scratch, stem
-    else:
-        yield file, name
-    scratch.unlink(missing_ok=True)
+class TruncatedError(SourceError):
+    """A compressed stream ends before its end marker."""
 
 
-def _copy(stream: Any, scratch: Path, file: Path, name: str, max_ratio: float) -> None:
-    scratch.unlink(missing_ok=True)
-    with stream, scratch.open("wb") as plain:
+def packing_of(start: bytes) -> str | None:
+    """How a file that starts with these bytes is packed, if at all."""
+    return next((suffix for suffix, (magic, _) in PACKINGS.items() if start.startswith(magic)), None)
+
+
+def members(file: IO[bytes], packing: str, check: SizeCheck) -> Iterator[tuple[IO[bytes], str]]:
+    """Each plain file inside a packed one, with its name if it has one. Each lasts until the next."""
+    with PACKINGS[packing][1](file) as opened:
+        if packing != "zip":
+            yield opened, ""
+            return
+        check_archive(opened, check)
+        for member in opened.infolist():
+            if not (member.is_dir() or PurePosixPath(member.filename).name.startswith(".")):
+                yield opened.open(member), member.filename
+
+
+def copy(stream: IO[bytes], into: IO[bytes], name: str, check: SizeCheck) -> None:
+    """Unpack a member to its end, and rewind the copy."""
+    try:
         while block := stream.read(2**22):
-            plain.write(block)
-            check_size(plain.tell(), file, name, max_ratio)
+            into.write(block)
+            check(into.tell())
+    except (EOFError, OSError) as error:
+        if isinstance(error, EOFError) or "Truncated" in str(error):  # Arrow has no class for it
+            raise TruncatedError(
+                f"{name} could not be read: its compressed data is cut short.",
+                next_step="If it is still being written, run again when it is complete.",
+            ) from None
+        raise
+    into.seek(0)
 
 
-def check_archive(archive: zipfile.ZipFile, file: Path, name: str, max_ratio: float) -> None:
+def check_archive(archive: zipfile.ZipFile, check: SizeCheck) -> None:
     """The sizes that an archive declares can be trusted: zipfile reads no further."""
     refuse_too_many(len(archive.infolist()))
-    check_size(sum(member.file_size for member in archive.infolist()), file, name, max_ratio)
+    check(sum(member.file_size for member in archive.infolist()))
 
 
-def check_size(unpacked: int, file: Path, name: str, max_ratio: float) -> float:
-    """Gives the limit."""
-    if unpacked > (limit := max(ALWAYS_ALLOWED, max_ratio * file.stat().st_size)):
-        raise SourceError(
-            f"{name} unpacks to more than {max_ratio:g} times its size.",
-            next_step="If you trust the file, raise max_ratio=.",
-        )
-    return limit
+def size_check(file: Path, name: str, max_ratio: float) -> Callable[[int], float]:
+    """A check that gives the limit, where it passes."""
+    limit = max(ALWAYS_ALLOWED, max_ratio * file.stat().st_size)
+
+    def check(unpacked: int) -> float:
+        if unpacked > limit:
+            raise SourceError(
+                f"{name} unpacks to more than {max_ratio:g} times its size.",
+                next_step="If you trust the file, raise max_ratio=.",
+            )
+        return limit
+
+    return check

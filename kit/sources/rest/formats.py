@@ -1,14 +1,16 @@
 """Responses in JSON, JSON Lines, CSV and XML, zipped or not, as JSON documents."""
 
-import gzip
+import codecs
 import io
+import lzma
 import re
+import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from email.message import Message
-from typing import IO, Any, TextIO
+from functools import partial
+from typing import IO, Any, Protocol, TextIO
 from urllib.parse import urlsplit
 from xml.parsers.expat import ExpatError
 
@@ -18,14 +20,25 @@ from msgspec import Raw
 from kit.project.errors import SourceError
 from kit.sources import paths
 from kit.sources.batch import as_arrays
-from kit.sources.rest.messages import Page
+from kit.sources.formats import unpack
 
 FORMATS = ("json", "jsonl", "csv", "tsv", "xml")
 MAX_PAGE = 128 * 2**20  # of a page, or of one line or one JSON or XML file in an export, when unpacked
 MAX_RATIO = 200  # of a large export's size to its packed size
-CHUNK = 2**22
 _MARKS = {"jsonl": "ndjson|json-?l", "json": "json", "csv": "csv", "tsv": "tsv|tab-separated", "xml": "xml"}
-_GZIP, _ZIP = b"\x1f\x8b", (b"PK\x03\x04", b"PK\x05\x06")
+_HTML = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body)\b")
+
+
+class Page(Protocol):
+    """A response, as far as its format goes."""
+
+    url: str
+    status: int
+    headers: Mapping[str, str]
+    content: bytes
+    format: str | None
+    encoding: str | None  # the codec that its headers name
+    members: dict[str, Raw]
 
 
 def too_large(what: object) -> SourceError:
@@ -61,45 +74,42 @@ def whole(page: Page) -> Raw:
     return paths.encode([item for items in lists for item in items])
 
 
-def documents(page: Page, file: IO[bytes], packed: int = 0, name: str = "") -> Iterator[Raw]:
+def documents(page: Page, file: IO[bytes], packed: int = 0) -> Iterator[Raw]:
     """A file's content, in chunks where its format allows that."""
     with _parsing(page):
-        start = file.read(512)
+        packing = unpack.packing_of(file.read(16))
         file.seek(0)
-        if start.startswith(_ZIP) and not name:
-            with zipfile.ZipFile(file) as archive:
-                check_unpacked(page, sum(member.file_size for member in archive.infolist()), packed)
-                for member in archive.namelist():
-                    if not member.endswith("/") and not member.startswith("__MACOSX/"):
-                        yield from documents(page, archive.open(member), packed, member)
+        if not packing:
+            yield from _plain_documents(page, file, "")
             return
-        if re.match(rb"(?i)(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body)\b", start):
-            raise ValueError("it is an HTML page")
-        unpacked: Any = gzip.GzipFile(fileobj=file) if start.startswith(_GZIP) else file
-        if unpacked is not file:  # measured first, since that is far quicker than parsing it
-            while unpacked.read(CHUNK):
-                check_unpacked(page, unpacked.tell(), packed)
-            unpacked.seek(0)
-        format = page.format or _format(page, name)
-        header = Message()
-        header["Content-Type"] = page.headers.get("Content-Type", "")
-        encoding = header.get_content_charset("utf-8").replace("utf-8", "utf-8-sig")
-        if format in ("csv", "tsv"):
-            yield from map(
-                Raw, as_arrays(_rows(page, io.TextIOWrapper(unpacked, encoding, newline=""), format))
-            )
-        elif format == "jsonl":
-            lines = (paths.parse(line) for line in _lines(page, unpacked) if line.strip())
-            yield from map(Raw, as_arrays(lines))
-        else:
-            content = (
-                page.content
-                if page.content and unpacked is file and not name
-                else unpacked.read(MAX_PAGE + 1)
-            )
-            if len(content) > MAX_PAGE:
-                raise too_large(page)
-            yield _xml(content) if format == "xml" else paths.parse(content.decode(encoding).encode())
+        check = partial(check_unpacked, page, packed=packed)
+        for stream, name in unpack.members(file, packing, check):
+            # Unpacked to its end first, so that no record comes from a stream that is too large or cut short.
+            with tempfile.TemporaryFile() if packed else io.BytesIO() as plain:
+                unpack.copy(stream, plain, repr(page), check)
+                yield from _plain_documents(page, plain, name)
+
+
+def _plain_documents(page: Page, file: IO[bytes], name: str) -> Iterator[Raw]:
+    if _HTML.match(file.read(512)):
+        raise ValueError("it is an HTML page")
+    file.seek(0)
+    format = page.format or _format(page, name)
+    charset = re.search(r'charset="?([\w-]+)', page.headers.get("Content-Type", ""))
+    named = getattr(page, "encoding", charset and charset[1])
+    other = named if codecs.lookup(named or "utf-8").name != "utf-8" else None
+    if format in ("csv", "tsv"):
+        text = io.TextIOWrapper(file, other or "utf-8-sig", newline="")
+        yield from map(Raw, as_arrays(_rows(page, text, format)))
+    elif format == "jsonl":
+        lines = map(str.encode, _lines(page, io.TextIOWrapper(file, other))) if other else _lines(page, file)
+        yield from map(Raw, as_arrays(paths.parse(line) for line in lines if line.strip()))
+    elif len(content := file.read(MAX_PAGE + 1)) > MAX_PAGE:
+        raise too_large(page)
+    elif format == "xml":
+        yield _xml(content.decode(other) if other else content)
+    else:
+        yield paths.parse(content.decode(other).encode() if other else content)
 
 
 @contextmanager
@@ -108,15 +118,7 @@ def _parsing(page: Page) -> Iterator[None]:
         yield
     except RecursionError:
         raise paths.too_deep() from None
-    except (
-        ValueError,
-        LookupError,
-        EOFError,
-        OSError,
-        ExpatError,
-        zlib.error,
-        zipfile.error,
-    ) as error:
+    except (ValueError, OSError, ExpatError, zlib.error, lzma.LZMAError, zipfile.error) as error:
         raise SourceError(
             f"{page!r}, which could not be read as {page.format or _format(page)}: {error}.",
             next_step="Check the address and the sign-in. If the content type is wrong, set `format`.",
@@ -134,7 +136,7 @@ def _format(page: Page, name: str = "") -> str:
     return "json"
 
 
-def _xml(content: bytes) -> Raw:
+def _xml(content: bytes | str) -> Raw:
     import xmltodict
 
     return paths.encode(xmltodict.parse(content, disable_entities=True))
@@ -153,7 +155,7 @@ def _rows(page: Page, text: TextIO, format: str) -> Iterator[bytes]:
     from kit.sources.formats.options import Options
 
     try:
-        if found := read_delimited(text, repr(page), Options(format=format, skip=0)):
+        if found := read_delimited(text, repr(page), Options(format=format, skip=0), keep_empty=True):
             fields = Fields().match(found[0].names)
             for batch in found[1]:
                 yield from map(msgspec.json.encode, batch.rename_columns(fields).to_pylist())

@@ -32,6 +32,7 @@ MESSY = {
     "order": 'amount,full name,id\n12.5,"Roy, Zoë",1\n,Al,2\n-3.25,Cy,3\n',
     "all quoted": '"id","full name","amount"\n"1","Roy, Zoë","12.5"\n"2","Al",""\n"3","Cy","-3.25"\n',
     "spaces": 'id, full name, amount\n1, "Roy, Zoë", 12.5\n2, Al, \n3, Cy, -3.25\n',
+    "spaces but before quotes": 'id, full name, amount\n1,"Roy, Zoë", 12.5\n2, Al, \n3, Cy, -3.25\n',
     "empty rows": "\n" + CLEAN.replace("2,Al", "\n   \n,,\n2,Al") + ",,\n\n",
     "title": "Orders\n\n" + CLEAN,
     "padded title": "Orders,,\n" + CLEAN,
@@ -39,7 +40,6 @@ MESSY = {
     "export details": "Exported,2024-01-01\nBy,system\n\n" + CLEAN,
     "comments": "# by Al, on Monday, at noon\n# second try\n" + CLEAN,
     "joined": CLEAN.replace("2,Al", '\ufeff"id",full name,amount\n2,Al') + "id,full name,amount\n",
-    "group names": "Who,,Money\n" + CLEAN,
     "trailing separators": CLEAN.replace("\n", ",\n"),
 }
 
@@ -141,15 +141,15 @@ def test_values_stay_as_written_when_a_later_file_makes_a_column_text(project, b
 
 
 @pytest.mark.parametrize("mode", [None, "append"])
-def test_a_spelling_that_cannot_be_restored_is_reported(local, mode):
+def test_a_spelling_that_cannot_be_restored_is_refused_until_the_type_is_declared(local, mode):
     load(local, "version\n1.10\n")
     if not mode:
         (local.root / "in/a.csv").unlink()
     save(local, "version\n1.2.3\n", "b.csv")
-    stage = kit.stage("raw/orders")
-    stage.load(TABLE, kit.files("in/*.csv"), mode=mode)
+    with pytest.raises(kit.SourceError, match=r"(?s)1\.1 for 1\.10.*types="):
+        local.load(TABLE, kit.files("in/*.csv"), mode=mode)
+    local.load(TABLE, kit.files("in/*.csv", types={"version": "string"}), mode=mode)
 
-    assert any("1.1 for 1.10" in notice.message for notice in stage.publish().notices)
     assert local.rows(TABLE) == [("1.1",), ("1.2.3",)]
 
 
@@ -193,6 +193,34 @@ def test_declared_types_read_dates_local_times_and_json(local):
         ("Sales\n2023,2024\n1,2\n", {}, "skip=0 or skip=1", {"skip": 1}, [(1, 2)]),
         ("name\nRoy, Zoë\nBo, Al\n", {}, "skip=0", {"separator": "|"}, [("Bo, Al",), ("Roy, Zoë",)]),
         ("1,2\n3,4\n", {}, "header=", {"header": ["a", "b"]}, [(1, 2), (3, 4)]),
+        ("al,7\nbo,8\n", {}, "header=", {"header": ["a", "b"]}, [("al", 7), ("bo", 8)]),
+        ("al,1990\nbo,1985\n", {}, "header=", {"header": ["a", "b"]}, [("al", 1990), ("bo", 1985)]),
+        ("Who,,Money\nid,name,sum\n1,Al,2\n", {}, "skip=1 if it has the names", {"skip": 1}, [(1, "Al", 2)]),
+        ("a,,c\nal,x,y\nbo,z,w\n", {}, "skip=0 if", {"skip": 0}, [("al", "x", "y"), ("bo", "z", "w")]),
+        ("a,b\n$,-\n1,2\n", {}, "units", {"skip": 2, "header": ["a", "b"]}, [(1, 2)]),
+        ("a,b\nm,kg\n1,2\n", {}, "units.*skip=2", {"skip": 2, "header": ["a", "b"]}, [(1, 2)]),
+        (
+            "id,bike,car\n,Response,Response\nr1,Yes,No\n",
+            {},
+            r"header=\[...\] and pass skip=2",
+            {"skip": 2, "header": ["id", "bike", "car"]},
+            [("r1", "Yes", "No")],
+        ),
+        (
+            "price;qty\n7,25;12\n3,5;1.500\n",
+            {},
+            "qty holds 1.500.*decimal=",
+            {"decimal": ","},
+            [(3.5, 1500), (7.25, 12)],
+        ),
+        ('a,b\n"7,25",1.500\n', {}, "decimal=", {"decimal": ","}, [(7.25, 1500)]),
+        (
+            "a;b\n" + "1;1\n" * 200 + "1;1.000\n",
+            {"types": {"b": "int64"}},
+            "decimal=",
+            {"decimal": "."},
+            [(1, 1)] * 201,
+        ),
         (
             "day\n01/02/2024\n",
             {"types": {"day": "date"}},
@@ -201,6 +229,7 @@ def test_declared_types_read_dates_local_times_and_json(local):
             [(date(2024, 2, 1),)],
         ),
     ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
 def test_an_ambiguous_file_names_the_option_that_settles_it(local, text, given, message, settled, rows):
     with pytest.raises(kit.SourceError, match=f"(?s){message}"):
@@ -255,6 +284,15 @@ def test_any_cells_read_back_wherever_the_blocks_end(rows, block, line_end):
     [
         ("Sales,\n,\nshop,2024\na,1\n", [{"shop": "a", "2024": 1}]),
         ("# sold,shop\n1,a\n", [{"sold": 1, "shop": "a"}]),
+        (
+            "name,,score\nann,x,n/a\nbob,y,1\n",
+            [
+                {"name": "ann", "column_2": "x", "score": "n/a"},
+                {"name": "bob", "column_2": "y", "score": "1"},
+            ],
+        ),
+        ("land,2023,2024\nse,1,2\n", [{"land": "se", "2023": 1, "2024": 2}]),
+        ("a;b\n1.500;2.25\n", [{"a": Decimal("1.500"), "b": 2.25}]),
         ("word\nword\n", [{"word": "word"}]),
         ("a,b\na,\n", [{"a": "a", "b": None}]),
     ],

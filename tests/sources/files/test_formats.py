@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import zipfile
 from datetime import UTC, date, datetime, time
@@ -29,12 +30,14 @@ def parquet(**columns):
     return stream.getvalue()
 
 
-def workbook(**sheets):
+def workbook(edit=None, /, **sheets):
     book, stream = openpyxl.Workbook(), io.BytesIO()
     for name, rows in sheets.items():
         sheet = book.create_sheet(name)
         for row in rows:
             sheet.append(row)
+    if edit:
+        edit(sheet)
     book.save(stream)
     return stream.getvalue()
 
@@ -89,6 +92,8 @@ def test_json_keeps_numbers_strings_and_nested_values(local):
         ("a.csv.zst", pa.compress(b"id\n1\n" * 99, "zstd", asbytes=True)[:-3], r"zst could not be read"),
         ("a.dat", b"id\n1\n", "format="),
         ("a.xlsx", workbook(may=[["a", "b"], [1, 2]], june=[["a", "b"], [3, 4]]), "may, june"),
+        ("a.xlsx", workbook(cover=[["By", "Al"]], ids=[["id"], [1], [2]]), "cover, ids"),
+        ("a.xlsx", workbook(data=[["price", "qty"], ["7,25", "1.500"]]), "decimal="),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -177,6 +182,58 @@ def test_worksheet_cells_keep_their_values(local):
         (2, "13", 4, False, None, datetime(2024, 1, 6, 8, 30), "#DIV/0!"),
     ]
     assert local.rows("raw.notes") == [("Read me",)]
+
+
+def test_a_worksheet_gives_what_it_shows(local):
+    def edit(sheet):
+        sheet.merge_cells("A1:C1")
+        sheet.merge_cells("A3:A4")
+        for cell, format in {"B3": "00000", "B4": r"00000\-0000", "B5": "#,##0"}.items():
+            sheet[cell].number_format = format
+
+    rows = [["Shops by region"], ["region", "zip", "note"], ["north", 501, "a_x000D_\nb"]]
+    rows += [[None, 5010001, "_x005F_x000D_"], [None, 90210, "c"]]
+    save(local, "a.xlsx", workbook(edit, about=[["Made for the board"], ["Figures are final"]], data=rows))
+    local.load(TABLE, kit.files("in/*", types={"zip": "string"}))
+
+    assert set(local.rows(TABLE)) == {
+        ("north", "00501", "a\r\nb"),
+        ("north", "00501-0001", "_x000D_"),
+        (None, "90210", "c"),
+    }
+
+
+def test_parquet_from_older_and_other_writers_keeps_its_values(local):
+    def write(name, table, **options):
+        pq.write_table(table, local.root / f"{name}.parquet", store_schema=name == "geo", **options)
+
+    far, point = datetime(9999, 12, 31), bytes.fromhex("0101000000000000000000f03f0000000000000040")
+    write("far", pa.table({"a": [far]}), use_deprecated_int96_timestamps=True)
+    write("fine", pa.table({"a": pa.array([1], pa.timestamp("ns"))}), use_deprecated_int96_timestamps=True)
+    geo = {
+        "version": "1.0.0",
+        "primary_column": "a",
+        "columns": {"a": {"encoding": "WKB", "geometry_types": []}},
+    }
+    write("geo", pa.table({"a": [point]}, metadata={"geo": json.dumps(geo)}))
+    write("lz4", pa.table({"a": [7]}), compression="lz4")
+    # Arrow no longer writes the old codec, but reads it. In the footer it follows the column's name.
+    raw = (local.root / "lz4.parquet").read_bytes()
+    assert raw.count(b"\x01a\x15\x0e") == 1
+    (local.root / "lz4.parquet").write_bytes(raw.replace(b"\x01a\x15\x0e", b"\x01a\x15\x0a"))
+
+    for name, value in {"far": far, "fine": "1970-01-01 00:00:00.000000001", "geo": point, "lz4": 7}.items():
+        local.load(f"raw.{name}", kit.files(f"{name}.parquet"))
+        assert local.rows(f"raw.{name}") == [(value,)]
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress, pa.Codec("zstd").compress])
+def test_a_stream_that_is_cut_anywhere_is_truncated(pack):
+    packed = bytes(pack(b"id\n1\n" * 50))
+    for end in range(10, len(packed)):
+        with pytest.raises(unpack.TruncatedError):
+            for stream, _ in unpack.members(io.BytesIO(packed[:end]), unpack.packing_of(packed), int):
+                unpack.copy(stream, io.BytesIO(), "a", int)
 
 
 def test_a_formula_that_was_never_calculated_is_no_null(local):

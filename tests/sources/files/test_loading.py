@@ -30,7 +30,7 @@ def test_a_changed_file_replaces_its_own_rows_and_a_removed_one_keeps_them(proje
     project.write("in/a.csv", "id,qty\n1,9\n")
     project.write("in/c.csv", "id,qty\n")
     removed.unlink()
-    project.load(TABLE, kit.files("in/*.csv", key=key))
+    project.load(TABLE, kit.files("in/*.csv", key=key), allow_empty=True)
 
     assert project.rows(TABLE) == [(1, 9), (3, 7)]
 
@@ -86,6 +86,98 @@ def test_a_changed_file_neither_takes_back_nor_deletes_a_key_that_another_holds(
     assert project.rows(TABLE) == [(1, 10), (2, 1), (4, 2)]
 
 
+def test_a_late_file_takes_no_key_from_a_later_one(project):
+    source = kit.files("in", key="id")
+    project.write("in/2024-02-01.csv", "id,qty\n1,2\n")
+    project.load(TABLE, source)
+    project.write("in/2024-01-31.csv", "id,qty\n1,1\n2,1\n")
+    project.load(TABLE, source)
+
+    assert project.rows(TABLE) == [(1, 2), (2, 1)]
+
+
+@pytest.mark.parametrize("first, second", [("may", "june"), ("31-01-2024", "01-02-2024")])
+def test_names_that_tell_no_order_ask_which_file_wins(local, first, second):
+    source = kit.files("in", key="id")
+    local.write(f"in/{first}.csv", "id,qty\n1,1\n")
+    local.load(TABLE, source)
+    local.write("in/0.csv", "id,qty\n2,1\n")
+    assert local.load(TABLE, source).received == 1
+    local.write(f"in/{second}.csv", "id,qty\n1,2\n")
+    with pytest.raises(kit.SourceError, match='mode="merge"'):
+        local.load(TABLE, source)
+    local.load(TABLE, source, mode="merge")
+
+    assert local.rows(TABLE) == [(1, 2), (2, 1)]
+
+
+def test_a_changed_file_gives_a_key_back_though_files_were_removed_but_takes_none_from_them(local):
+    source = kit.files("in", key="id")
+    for name, rows in {"1": "1,1\n2,1", "2": "2,2\n3,2", "3": "4,3"}.items():
+        local.write(f"in/{name}.csv", f"id,qty\n{rows}\n")
+    local.load(TABLE, source)
+    (local.root / "in/3.csv").unlink()
+    local.write("in/2.csv", "id,qty\n3,2\n")
+    local.load(TABLE, source)
+    assert local.rows(TABLE) == [(1, 1), (2, 1), (3, 2), (4, 3)]
+
+    local.write("in/2.csv", "id,qty\n3,2\n4,2\n")
+    with pytest.raises(kit.SourceError, match=r"in/3\.csv, which is the later file and has been removed"):
+        local.load(TABLE, source)
+
+
+def test_a_file_whose_every_key_a_later_one_holds_is_not_taken_for_emptied(local):
+    source = kit.files("in", key="id")
+    local.write("in/1.csv", "id,qty\n1,1\n")
+    local.write("in/2.csv", "id,qty\n2,2\n")
+    local.load(TABLE, source)
+    local.write("in/1.csv", "id,qty\n1,5\n")
+    local.write("in/2.csv", "id,qty\n1,2\n2,2\n")
+    local.load(TABLE, source)
+
+    assert local.rows(TABLE) == [(1, 2), (2, 2)]
+
+
+@pytest.mark.parametrize("mode", [None, "replace"])
+@pytest.mark.parametrize("left", ["", "id\n"], ids=["nothing", "a header"])
+def test_an_emptied_file_deletes_no_rows_unasked(local, left, mode):
+    local.write("in/a.csv", "id\n1\n")
+    local.write("in/b.csv", "id\n2\n")
+    local.load(TABLE, kit.files("in"))
+    local.write("in/a.csv", left)
+    with pytest.raises(kit.KitError, match="allow_empty"):
+        local.load(TABLE, kit.files("in"), mode=mode)
+
+    assert local.rows(TABLE) == [(1,), (2,)]
+
+
+def test_different_rows_with_one_key_in_one_file_are_refused_unless_the_last_is_asked_for(local):
+    local.write("in/a.csv", "id,qty\n1,1\n1,2\n")
+    with pytest.raises(kit.KitError, match="duplicates="):
+        local.load(TABLE, kit.files("in", key="id"))
+    local.load(TABLE, kit.files("in", key="id", duplicates="last"))
+
+    assert local.rows(TABLE) == [(1, 2)]
+
+
+def test_a_renamed_file_does_not_double_its_rows(local):
+    empty, full = local.write("in/a.csv", "id\n"), local.write("in/b.csv", "id\n1\n")
+    local.load(TABLE, kit.files("in"))
+    empty.rename(local.root / "in/c.csv")
+    local.load(TABLE, kit.files("in"))
+    full.rename(local.root / "in/d.csv")
+    with pytest.raises(kit.SourceError, match=r"in/d\.csv has the content of in/b\.csv"):
+        local.load(TABLE, kit.files("in"))
+
+
+def test_another_way_to_read_the_files_stops_the_stage(local):
+    local.write("in/a.csv", "qty\n1.500\n")
+    local.load(TABLE, kit.files("in"))
+    local.load(TABLE, kit.files("in", max_ratio=300))
+    with pytest.raises(kit.ConfigError, match="in decimal"):
+        local.load(TABLE, kit.files("in", decimal=","))
+
+
 def test_files_that_share_no_key_are_not_read_again_when_one_changes(local):
     local.write("in/b.csv", "id,qty\n2,2\n")
     received = []
@@ -97,7 +189,7 @@ def test_files_that_share_no_key_are_not_read_again_when_one_changes(local):
 
 
 def test_each_of_many_files_keeps_its_name_and_place(local, monkeypatch):
-    monkeypatch.setattr("kit.sources.formats.parquet.FILES_PER_SCAN", 2)
+    monkeypatch.setattr("kit.sources.files.collector.FILES_PER_SCAN", 2)
     for number in range(11):
         local.write(f"in/{number}.csv", f"id,n\n{number // 3},{number}\n")
     local.load(TABLE, kit.files("in", key="id"))
@@ -192,6 +284,7 @@ def test_a_moved_folder_stops_the_stage_instead_of_doubling_rows(local):
         ({"format": "xml"}, "no format 'xml'"),
         ({"encoding": "klingon"}, "not a codec"),
         ({"skip": -1}, "number of rows"),
+        ({"duplicates": "first"}, '"refuse" or "last"'),
         ({"header": True}, "list of names"),
         ({"types": {"id": "integr"}}, "not an Ibis type"),
     ],

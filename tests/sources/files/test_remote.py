@@ -49,6 +49,20 @@ def test_a_secret_may_stand_in_the_url_unencoded(local, ftp, monkeypatch):
     assert PASSWORD not in f"{source} {receipt}"
 
 
+def test_a_secret_is_that_of_the_target_that_is_loaded(local, ftp):
+    local.configure(targets={"dev": {"engine": "duckdb"}, "live": {"engine": "duckdb"}})
+    local.write(".env.dev", "FTP_LOGIN=not-the-password\n")
+    local.write(".env.live", f"FTP_LOGIN='{PASSWORD}'\n")
+    ftp.put("a.csv", b"id\n1\n")
+    secret, place = kit.secret("FTP_LOGIN"), ftp.url.partition("@")[2]
+    in_url = kit.files(f"ftp://reader:{secret}@{place}/*.csv")
+    in_options = kit.files(f"ftp://reader@{place}/*.csv", storage_options={"password": secret})
+    stage = kit.stage("raw/orders", target="live")
+
+    for source in (in_url, in_options):
+        assert stage.load(TABLE, source).count().to_pyarrow().as_py() == 1
+
+
 def test_an_unknown_sftp_host_is_refused(local, sftp, monkeypatch, tmp_path):
     monkeypatch.setenv("HOME", str(tmp_path))
     options = {name: value for name, value in sftp.options.items() if name != "known_hosts"}

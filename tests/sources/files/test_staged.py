@@ -68,6 +68,17 @@ def test_a_broken_row_or_value_names_its_file(staged, row, message):
         staged.load(TABLE, source(types={"b": "int64"}))
 
 
+def test_a_total_and_an_unclear_number_ask_as_they_do_through_the_client(staged):
+    save(staged, "a;b\nx;12\ny;1.500\nTotal;1.512\n")
+    with pytest.raises(kit.SourceError, match="footer=1"):
+        staged.load(TABLE, source())
+    with pytest.raises(kit.SourceError, match=r"b holds 1\.500"):
+        staged.load(TABLE, source(footer=1))
+    staged.load(TABLE, source(footer=1, decimal=","))
+
+    assert staged.rows(TABLE) == [("x", 12), ("y", 1500)]
+
+
 def test_json_and_parquet(staged):
     save(
         staged,

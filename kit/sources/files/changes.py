@@ -1,0 +1,163 @@
+"""Which files a load must read, so that the table is what a fresh load would give.
+
+The state maps each loaded file's name to its stamp and digest. New names go at the end, so that the
+catalog stores only the end again.
+"""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from kit.engines.catalog import Catalog
+from kit.project.errors import ConfigError, SourceError
+from kit.sources.base import Extract, Groups, Reading, Whole
+from kit.sources.cursor.fingerprint import Fingerprint
+from kit.sources.storage import Entry, in_order
+from kit.sources.widening import SQL
+from kit.values import types
+from kit.values.names import FILE
+
+Marks = dict[str, list[str]]  # by file: its stamp and its digest
+# Reads these files, but for those whose content has the given digest. Gives each file's digest too.
+Reader = Callable[[Sequence[Entry], Mapping[str, str]], tuple[Extract, list[str]]]
+
+_START_OVER = "--full-refresh --reset-cursor to keep only the files that are there"
+
+
+def read_new(reading: Reading, fingerprint: Fingerprint, entries: Sequence[Entry], reader: Reader) -> Extract:
+    saved: Marks = fingerprint.usable_state(reading).get("files", {})
+    gone = saved.keys() - {entry.name for entry in entries}
+    if reading.full_refresh and gone:
+        raise ConfigError(
+            f"A full refresh would drop the rows of {len(gone):,} removed files, such as {min(gone)}.",
+            next_step="Put the files back, or add --reset-cursor to give up their rows.",
+        )
+    loaded = {} if reading.scope == "all" else saved
+    extract, marks = _read(entries, reader, loaded)
+    if loaded and extract.files:
+        replaces = not (reading.append or reading.merge)
+        if replaces and not extract.key:
+            _refuse_renamed(reading, marks, loaded, gone)
+        if _needs_spellings(reading, extract, gone) or (
+            replaces and extract.key and _needs_other_files(reading, extract, loaded)
+        ):
+            extract, marks = _read(entries, reader, {})
+            if gone:
+                _refuse_taking_from_removed(reading, extract, loaded, gone)
+    if reading.scope == "all":
+        extract.slice = Whole()
+    extract.state = {"definition": fingerprint.hashes, "files": loaded | marks}
+    extract.receipt.cursor_before = f"{len(saved):,} files"
+    extract.receipt.cursor_after = f"{len(extract.state['files']):,} files"
+    return extract
+
+
+def _read(entries: Sequence[Entry], reader: Reader, loaded: Marks) -> tuple[Extract, Marks]:
+    stamps = {name: stamp for name, (stamp, _) in loaded.items()}
+    digests = {name: digest for name, (_, digest) in loaded.items()}
+    suspects = [entry for entry in entries if not entry.stamp or entry.stamp != stamps.get(entry.name)]
+    extract, found = reader(suspects, digests)
+    marks = {entry.name: [entry.stamp, digest] for entry, digest in zip(suspects, found, strict=True)}
+    extract.files = [name for name, (_, digest) in marks.items() if digest != digests.get(name)]
+    extract.slice = Groups([FILE], [(name,) for name in extract.files]) if extract.files else None
+    return extract, marks
+
+
+def _refuse_renamed(reading: Reading, marks: Marks, loaded: Marks, gone: Collection[str]) -> None:
+    """Without a key, a file that was renamed would give its rows a second time."""
+    new = {digest: name for name, (_, digest) in marks.items() if name not in loaded}
+    twins = {name: new[loaded[name][1]] for name in gone if loaded[name][1] in new}
+    if not (twins and (warehouse := reading.warehouse)):
+        return
+    stored = Catalog.read(warehouse).select(reading.table, {FILE: types.TEXT})
+    for (name,) in warehouse.rows(f"SELECT DISTINCT {warehouse.dialect.name(FILE)} FROM ({stored}) AS o"):
+        if name in twins:
+            raise SourceError(
+                f"{twins[name]} has the content of {name}, which was loaded and is gone. "
+                "If it was renamed, its rows would be there twice.",
+                next_step=f'Give it its name back, or run with {_START_OVER}. mode="append" adds the rows again.',
+            )
+
+
+def _needs_spellings(reading: Reading, extract: Extract, gone: Collection[str]) -> bool:
+    """Whether a column becomes text that has lost its spelling: 1.10 was stored as the number 1.1."""
+    texts = {c.name for c in extract.columns if c.type == types.TEXT and c.field}
+    # A CSV file spells an integer in one way, but a worksheet may show 501 as 00501.
+    has_sheet = any(re.search(r"\.xls[xm]", name, re.IGNORECASE) for name in extract.files)
+    respelt = [
+        column.name
+        for column in reading.columns
+        if column.name in texts
+        and (column.type == types.BOOLEAN or types.is_number(column.type))
+        and (column.type != types.INTEGER or has_sheet)
+    ]
+    if not (gone or reading.append):
+        return bool(respelt)
+    for name in sorted(set(respelt) - set(extract.declared)):
+        raise SourceError(
+            f"A new value makes {name} text, and the earlier files cannot all be read again. "
+            "Their rows would read 1.1 for 1.10, and true for TRUE.",
+            next_step=f'Correct the value, or accept those spellings with types={{"{name}": "string"}}.',
+        )
+    return False
+
+
+def _needs_other_files(reading: Reading, extract: Extract, loaded: Marks) -> bool:
+    """A key belongs to the last file that holds it. Only the files know which that is after a change."""
+    is_edit = any(name in loaded for name in extract.files)
+    taken = _taken_from_later(reading, extract, loaded)
+    for name, holder in taken:
+        if name not in loaded and not _are_numbered(name, holder):
+            raise SourceError(
+                f"{name} shares a key with {holder}. It came later but its name sorts earlier, "
+                "so either could be the newer one.",
+                next_step='Pass mode="merge" to let the file that loads last win, '
+                "or run with --full-refresh to let the last name win.",
+            )
+    return bool(taken) or (is_edit and reading.keys_overlap)
+
+
+def _refuse_taking_from_removed(
+    reading: Reading, extract: Extract, loaded: Marks, gone: Collection[str]
+) -> None:
+    for name, holder in _taken_from_later(reading, extract, loaded):
+        if holder in gone:
+            raise SourceError(
+                f"{name} would overwrite rows of {holder}, which is the later file and has been removed.",
+                next_step=f'Put it back, or pass mode="merge" to let the changed file win, or run with {_START_OVER}.',
+            )
+
+
+def _taken_from_later(reading: Reading, extract: Extract, loaded: Marks) -> list[tuple[str, str]]:
+    """Each file of this read that has a stored key of a later file outside the read, with that file."""
+    others = loaded.keys() - extract.files
+    ordered = in_order([Entry(name, name, 0, "") for name in {*loaded, *extract.files}])
+    place = {entry.name: at for at, entry in enumerate(ordered)}
+    warehouse = reading.warehouse
+    if not warehouse or max(map(place.__getitem__, others), default=-1) < place[extract.files[0]]:
+        return []
+    sql, file = warehouse.dialect, warehouse.dialect.name(FILE)
+    stored = {column.name: column.type for column in reading.columns}
+    has = {column.name: column.type for column in extract.columns if column.name in (*extract.key, FILE)}
+    if FILE not in has:  # none of the files has a row
+        return []
+    common = {name: types.wider(stored.get(name, types.NULL), type_)[-1] for name, type_ in has.items()}
+    rows = f"({extract.select})"
+    if not extract.in_warehouse:
+        rows = warehouse.ingest(f"SELECT {SQL.names(has)} FROM {rows}", has)
+    same = " AND ".join(f"n.{sql.name(name)} = o.{sql.name(name)}" for name in extract.key)
+    pairs = warehouse.rows(
+        f"SELECT DISTINCT n.{file}, o.{file} FROM ({sql.project(rows, has, common)}) AS n "
+        f"JOIN ({Catalog.read(warehouse).select(reading.table, common)}) AS o ON {same} ORDER BY 1, 2"
+    )
+    warehouse.release([rows])
+    return [(name, holder) for name, holder in pairs if holder in others and place[name] < place[holder]]
+
+
+def _are_numbered(one: str, other: str) -> bool:
+    """Whether two names differ only in a counter, or in a date that starts with its year."""
+    if re.sub(r"\d+", "0", one) != re.sub(r"\d+", "0", other):
+        return False
+    numbers = re.findall(r"\d+", one)
+    differ = [at for at, number in enumerate(re.findall(r"\d+", other)) if number != numbers[at]] or [0]
+    has_year = any(re.match(r"(19|20)\d\d(0[1-9]|1[0-2]|$)", number) for number in numbers[: differ[0] + 1])
+    return has_year or (len(differ) == 1 and len(numbers[differ[0]].lstrip("0")) < 6)
