@@ -11,7 +11,7 @@ from kit.engines.catalog import Catalog
 from kit.project.errors import ConfigError, SourceError
 from kit.sources.base import Extract, Groups, Reading, Whole
 from kit.sources.cursor.fingerprint import Fingerprint
-from kit.sources.storage import Entry, in_order
+from kit.sources.storage import Entry, name_order
 from kit.sources.widening import SQL
 from kit.values import types
 from kit.values.names import FILE
@@ -130,10 +130,8 @@ def _refuse_taking_from_removed(
 def _taken_from_later(reading: Reading, extract: Extract, loaded: Marks) -> list[tuple[str, str]]:
     """Each file of this read that has a stored key of a later file outside the read, with that file."""
     others = loaded.keys() - extract.files
-    ordered = in_order([Entry(name, name, 0, "") for name in {*loaded, *extract.files}])
-    place = {entry.name: at for at, entry in enumerate(ordered)}
-    warehouse = reading.warehouse
-    if not warehouse or max(map(place.__getitem__, others), default=-1) < place[extract.files[0]]:
+    warehouse, last = reading.warehouse, max(map(name_order, others), default=("", ""))
+    if not warehouse or last < name_order(extract.files[0]):
         return []
     sql, file = warehouse.dialect, warehouse.dialect.name(FILE)
     stored = {column.name: column.type for column in reading.columns}
@@ -150,7 +148,7 @@ def _taken_from_later(reading: Reading, extract: Extract, loaded: Marks) -> list
         f"JOIN ({Catalog.read(warehouse).select(reading.table, common)}) AS o ON {same} ORDER BY 1, 2"
     )
     warehouse.release([rows])
-    return [(name, holder) for name, holder in pairs if holder in others and place[name] < place[holder]]
+    return [(new, old) for new, old in pairs if old in others and name_order(new) < name_order(old)]
 
 
 def _are_numbered(one: str, other: str) -> bool:

@@ -2,10 +2,12 @@
 
 import os
 import time
+from contextlib import closing
 
 import pytest
 
 import kit
+from kit.sources.base import Source
 
 TABLE = "raw.orders"
 
@@ -196,6 +198,37 @@ def test_each_of_many_files_keeps_its_name_and_place(local, monkeypatch):
 
     stored = kit.connect().table(TABLE).order_by("id").to_pyarrow().to_pylist()
     assert [(row["n"], row["_kit_file"]) for row in stored] == [(n, f"in/{n}.csv") for n in (2, 5, 8, 10)]
+
+
+def test_a_long_list_of_loaded_files_is_stored_once_and_sent_in_short_statements(project, monkeypatch):
+    class LoadedEarlier(Source):
+        def read(self, reading):
+            extract = source.read(reading)
+            names = (f"in/archive/orders-{number:06}.csv" for number in range(50_000))
+            extract.state["files"] |= {name: [name[-12:], name[-20:]] for name in names}
+            return extract
+
+    def stored():
+        """The characters in the catalog."""
+        with closing(kit.connect().warehouse) as warehouse:
+            return sum(
+                warehouse.value(f"SELECT SUM(LENGTH({warehouse.dialect.name(column)})) FROM _kit.{table}")
+                for table, column in (("versions", "entry"), ("states", "text"))
+            )
+
+    source, lengths, engine = kit.files("in"), [], type(kit.connect().warehouse)
+    rows = engine.rows
+    monkeypatch.setattr(engine, "rows", lambda self, sql: lengths.append(len(sql)) or rows(self, sql))
+    project.write("in/a.csv", "id\n1\n")
+    project.load(TABLE, LoadedEarlier())
+    first = stored()
+    assert project.load(TABLE, source).cursor_after == "50,001 files"
+    idle = stored()
+    project.write("in/b.csv", "id\n2\n")
+    assert project.load(TABLE, source).received == 1
+
+    assert first > 3_000_000 and idle - first < 10_000 and stored() - idle < 50_000
+    assert max(lengths) < 600_000
 
 
 def test_a_broken_file_saves_nothing_of_its_load(local):
