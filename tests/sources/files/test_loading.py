@@ -213,7 +213,7 @@ def test_a_long_list_of_loaded_files_is_stored_once_and_sent_in_short_statements
         with closing(kit.connect().warehouse) as warehouse:
             return sum(
                 warehouse.value(f"SELECT SUM(LENGTH({warehouse.dialect.name(column)})) FROM _kit.{table}")
-                for table, column in (("versions", "entry"), ("states", "text"))
+                for table, column in (("versions", "entry"), ("states", "chunk"))
             )
 
     source, lengths, engine = kit.files("in"), [], type(kit.connect().warehouse)
