@@ -137,7 +137,7 @@ def command(*words: str, target: str | None = None, params: dict[str, Any] | Non
     """A `kit` command for an error's advice, in backticks. It works when pasted: it names the target, by
     default the current run's, and a new `kit run` or `kit reconcile` gets the stage's parameters."""
     run, line = current_run(), ["kit", *words]
-    if target := target or (run and run.target):
+    if target := target or (run.target if run else None):
         line += ["--target", target]
     if params is None and run and words[0] in ("run", "reconcile") and "--resume" not in words:
         params = run.given

@@ -82,6 +82,11 @@ def declared(cell_source: str) -> dict[str, Parameter]:
     return found
 
 
+def declared_in(cell: Any) -> dict[str, Parameter]:
+    tagged = cell.cell_type == "code" and "parameters" in cell.metadata.get("tags", [])
+    return declared(cell.source) if tagged else {}
+
+
 def override(cell_source: str, code: dict[str, str]) -> str:
     """A parameters cell in which what is computed from a parameter follows the run's value: wherever
     the cell goes on to use one, that value is assigned right after the default."""

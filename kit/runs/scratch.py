@@ -17,7 +17,6 @@ class Scratch:
 
     def __init__(self, project: Project, target: Target) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="kit-scratch-"))
-        self.original, self.original_target = project, target
         self.project = project.on_scratch(self.folder, target)
         self.connection = Connection(self.project, self.project.target(target.name))
         weakref.finalize(self.connection, shutil.rmtree, self.folder, ignore_errors=True)

@@ -86,7 +86,22 @@ def _model(node: Node) -> Task:
 
 
 def _notebook(node: Node) -> Task:
-    from kit.runs.notebooks.files import read_notebook  # nbformat is slow to import, and models need none
+    import nbformat  # slow to import, and models need none
 
-    notebook, declared = read_notebook(node.file)
+    try:
+        text = node.file.read_text(encoding="utf-8-sig")
+        if node.file.suffix == ".py":
+            import jupytext
+
+            notebook = jupytext.reads(text, fmt="py")
+        else:
+            notebook = nbformat.reads(text, as_version=4)
+        notebook = nbformat.v4.upgrade(notebook)
+        declared = {n: found for cell in notebook.cells for n, found in parameters.declared_in(cell).items()}
+    except Exception as error:
+        raise ConfigError(
+            f"{node.file} cannot be read: {type(error).__name__}: {str(error)[:200]}",
+            "No stage has run.",
+            "Open the notebook and correct it.",
+        ) from None
     return Task(node, declared, notebook)

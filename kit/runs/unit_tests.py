@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,8 @@ def run_on_fixtures(
     [task] = prepare(project, target, [graph[stage]], params).values()
     refuse_undeclared(params, [task], f"{stage} does not declare")
     scratch = Scratch(project, target)
-    columns = _put_fixtures(scratch, {table_name(t, project.layers): rows for t, rows in given.items()}, task)
+    given = {table_name(table, project.layers): rows for table, rows in given.items()}
+    columns = _put_fixtures(scratch, given, _stored_shapes(project, target), task)
     if gates:
         _copy_suites(project, scratch, task)
     context = scratch.context(stage, task.open_values(), gates)
@@ -48,7 +50,7 @@ def run_on_fixtures(
         model = _with_null_columns(task.node.usage.models[0], columns)
         publish_model(scratch.project, context, model, task.values)
     else:
-        _run_notebook(scratch.project, context, task)
+        _run_notebook(scratch.project, context, task, columns)
     outcome = context.read_outcome()
     if not outcome.published:
         raise ConfigError(f"Every cell of {stage} ran, but the notebook did not end in stage.publish().")
@@ -64,11 +66,13 @@ def _default_target(project: Project) -> Target:
     return target
 
 
-def _put_fixtures(scratch: Scratch, given: dict[str, Any], task: Task) -> dict[str, set[str]]:
+def _put_fixtures(
+    scratch: Scratch, given: dict[str, Any], stored: dict[str, dict[str, str]], task: Task
+) -> dict[str, set[str]]:
     """Publish each fixture, with the further columns that a local target knows. Gives each one's columns."""
     import ibis
 
-    found, stored = {}, _stored_shapes(scratch.original, scratch.original_target)
+    found = {}
     for table, rows in given.items():
         owner = task.node.name if table in task.node.usage.writes else f"{layer_of(table)}/_fixtures"
         with using(scratch.project), running(scratch.context(owner)):
@@ -109,7 +113,7 @@ def _with_null_columns(model: Model, columns: dict[str, set[str]]) -> Model:
     query, since only there can a null have whichever type its use needs."""
     absent: dict[str, list[str]] = defaultdict(list)
     for scope in traverse_scope(model.tree):
-        aliases = {field.alias.lower(): field for field in scope.expression.selects if field.alias}
+        aliases = {field.alias.lower(): field for field in scope.expression.expressions if field.alias}
         for column in (column for column in scope.columns if not column.is_star):
             name, tables = column.name.lower(), list(_origins(scope, column))
             is_alias = (
@@ -147,7 +151,7 @@ def _name(table: exp.Table) -> str:
     return f"{table.db}.{table.name}".lower()
 
 
-def _run_notebook(project: Project, context: RunContext, task: Task) -> None:
+def _run_notebook(project: Project, context: RunContext, task: Task, columns: dict[str, set[str]]) -> None:
     """Cell by cell, with no kernel. Magics other than `%%kit` need one."""
     from kit.runs.notebooks.files import parameterize
 
@@ -158,7 +162,7 @@ def _run_notebook(project: Project, context: RunContext, task: Task) -> None:
         exec(handover, variables)
         for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
             if magic := kit_cell(cell.source):
-                run_cell(*magic, variables)
+                run_cell(*magic, variables, adapt=partial(_with_null_columns, columns=columns))
             else:
                 place = f"<{task.node.name}, cell {cell.metadata.get('kit_cell', '+')}>"
                 exec(compile(python_tree(cell.source), place, "exec"), variables)

@@ -1,5 +1,6 @@
 """Running a SQL model: a `.sql` file as a stage of its own, or a `%%kit` cell in a notebook's stage."""
 
+from collections.abc import Callable
 from typing import Any
 
 from kit.project.config import Project, load_project, using
@@ -18,13 +19,15 @@ def publish_model(project: Project, context: RunContext, model: Model, values: d
         stage.publish()
 
 
-def run_cell(line: str, cell: str, variables: dict[str, Any]) -> Any:
+def run_cell(
+    line: str, cell: str, variables: dict[str, Any], adapt: Callable[[Model], Model] = lambda model: model
+) -> Any:
     """Draft the cell's table, or with no `-- table:` give its rows. Each `:name` is that variable."""
     if line.strip():
         raise ConfigError("%%kit takes no arguments.", next_step="Put settings below it: `-- table: ...`.")
     stage = _stage_among(variables)
     # The first line of the cell is the magic's own.
-    model = parse_model(stage.project if stage else load_project(), f"\n{cell}", "This cell")
+    model = adapt(parse_model(stage.project if stage else load_project(), f"\n{cell}", "This cell"))
     values = {name: variables[name] for name in model.parameters() if name in variables}
     if model.table and stage:
         return model.draft(stage, values)

@@ -1,4 +1,4 @@
-"""A notebook as a file: reading it, injecting parameters, and saving it without secrets."""
+"""A notebook as a file: injecting parameters, and saving it without secrets."""
 
 import copy
 import json
@@ -9,7 +9,6 @@ from typing import Any
 
 import nbformat
 
-from kit.project.errors import ConfigError
 from kit.project.secrets import scrub
 from kit.project.system import replace_file
 from kit.runs import parameters
@@ -17,28 +16,6 @@ from kit.runs import parameters
 INJECTED = "injected-parameters"
 HIDDEN = "_kit_secrets"  # the kernel's variable for values that the notebook's text must not hold
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
-
-
-def read_notebook(file: Path) -> tuple[nbformat.NotebookNode, dict[str, parameters.Parameter]]:
-    """A notebook, and the parameters that it declares."""
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-        if file.suffix == ".py":
-            import jupytext
-
-            notebook = jupytext.reads(text, fmt="py")
-        else:
-            notebook = nbformat.reads(text, as_version=4)
-        notebook = nbformat.v4.upgrade(notebook)
-        return notebook, {
-            name: found for cell in notebook.cells for name, found in _declared_in(cell).items()
-        }
-    except Exception as error:
-        raise ConfigError(
-            f"{file} cannot be read: {type(error).__name__}: {str(error)[:200]}",
-            "No stage has run.",
-            "Open the notebook and correct it.",
-        ) from None
 
 
 def parameterize(
@@ -53,7 +30,7 @@ def parameterize(
         cell.metadata["kit_cell"] = number
         if INJECTED not in cell.metadata.get("tags", []):  # an earlier run's values must not linger
             cells.append(cell)
-        if lines := [f"{name} = {code[name]}" for name in _declared_in(cell) if name in code]:
+        if lines := [f"{name} = {code[name]}" for name in parameters.declared_in(cell) if name in code]:
             cell.source = parameters.override(cell.source, code)
             source = "\n".join(["# Parameters", *lines])
             cells.append(nbformat.v4.new_code_cell(source, metadata={"tags": [INJECTED]}))
@@ -63,11 +40,6 @@ def parameterize(
     for name in (name for name, value in hidden.items() if isinstance(value, str)):
         handover += f"__import__('kit.project.secrets').project.secrets.register({code[name]})\n"
     return notebook, handover
-
-
-def _declared_in(cell: nbformat.NotebookNode) -> dict[str, parameters.Parameter]:
-    tagged = cell.cell_type == "code" and "parameters" in cell.metadata.get("tags", [])
-    return parameters.declared(cell.source) if tagged else {}
 
 
 def save_notebook(notebook: dict[str, Any], file: Path) -> None:
