@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from uuid import uuid4
 
 from kit.admin.rollback import restore
 from kit.display.blocks import Block, Grid, Shown
@@ -178,6 +179,8 @@ class Clone(Shown):
             for name, rows in staged.items():
                 if rows:
                     warehouse.rows(f"INSERT INTO {sql.table(name)} SELECT * FROM {rows} AS copied")
+            # Other tokens tell an open connection that the entries which it knows are void.
+            warehouse.rows(f"UPDATE {sql.table(COMMITS)} SET token = '{uuid4().hex}'")
             save_entries(warehouse, entries)
 
     def _define(self, view: ViewEntry) -> None:

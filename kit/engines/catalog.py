@@ -1,9 +1,10 @@
 """The `_kit` schema: what the kit knows of each table, version by version."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -15,7 +16,7 @@ from kit.project.errors import ConfigError, WarehouseError, nearest
 from kit.values import types
 from kit.values.names import COMMIT, PREFIX
 
-FORMAT = 1
+FORMAT = 2  # an older one opens as it is, and is marked with this by its next commit
 HEAD, VERSIONS, COMMITS = "_kit.head", "_kit.versions", "_kit.commits"
 REMOVED = "_kit_removed"  # in an undo table: the commit that updated or deleted the row
 STAMP = {COMMIT: types.INTEGER}
@@ -49,6 +50,45 @@ def own_columns(shape: Shape) -> Shape:
 
 
 @dataclass(frozen=True)
+class _Known:
+    """The entries up to a commit."""
+
+    head: int = -1
+    token: str | None = None  # that commit's; it is another once the target has been replaced
+    entries: dict[str, CatalogEntry] = field(default_factory=dict)
+
+
+_known = WeakKeyDictionary[Warehouse, _Known]()
+
+
+def _catch_up(warehouse: Warehouse, known: _Known) -> _Known:
+    """With one statement, fetch only the entries of later commits."""
+    head, versions, commits = map(warehouse.dialect.table, (HEAD, VERSIONS, COMMITS))
+    found = warehouse.rows(
+        "SELECT h.format_version, h.commit_id, c.token, k.token, n.kit_names, v.entry "
+        f"FROM {head} AS h CROSS JOIN (SELECT COUNT(DISTINCT name) AS kit_names FROM {versions}) AS n "
+        f"LEFT JOIN {commits} AS c ON c.commit_id = h.commit_id "
+        f"LEFT JOIN (SELECT token FROM {commits} WHERE commit_id = {known.head}) AS k ON TRUE "
+        f"LEFT JOIN ({_newest(warehouse, f'commit_id > {known.head}')}) AS v ON TRUE"
+    )
+    format_, commit, token, known_token, count, _ = found[0]
+    if format_ > FORMAT:
+        raise WarehouseError(
+            f"The target {warehouse.target.name} is stored in format {format_}, "
+            f"and this version of the kit reads format {FORMAT}.",
+            "The warehouse is unchanged.",
+            "Upgrade the kit.",
+        )
+    entries = known.entries | {
+        entry.name: entry for *_, text in found if text for entry in [decode_entry(text)]
+    }
+    # A dropped table leaves fewer names than are known.
+    if known.head >= 0 and (known_token != known.token or count != len(entries)):
+        return _catch_up(warehouse, _Known())
+    return _Known(commit, token, entries)
+
+
+@dataclass(frozen=True)
 class Catalog:
     """The warehouse at one moment. After a crash a table can be wider than its entry; reads hide that."""
 
@@ -60,23 +100,17 @@ class Catalog:
 
     @classmethod
     def read(cls, warehouse: Warehouse) -> "Catalog":
-        sql = warehouse.dialect
         with warehouse.hold():
             shapes = warehouse.shapes()
             if HEAD not in shapes:
                 return cls(warehouse, shapes, {})
-            [(format_, head)] = warehouse.rows(f"SELECT format_version, commit_id FROM {sql.table(HEAD)}")
-            if format_ > FORMAT:
-                raise WarehouseError(
-                    f"The target {warehouse.target.name} is stored in format {format_}, "
-                    f"and this version of the kit reads format {FORMAT}.",
-                    "The warehouse is unchanged.",
-                    "Upgrade the kit.",
-                )
-            entries = _entries(warehouse, "TRUE")
-            if any(entry.shape.keys() - shapes.get(name, {}).keys() for name, entry in entries.items()):
-                shapes = warehouse.shapes()  # on Snowflake, a commit can land between these reads
-            return cls(warehouse, shapes, entries, head, warehouse.stamp())
+            known = _known.get(warehouse, _Known())
+            known = _known[warehouse] = _catch_up(warehouse, known)
+            if not warehouse.transactional_ddl and any(
+                entry.shape.keys() - shapes.get(name, {}).keys() for name, entry in known.entries.items()
+            ):
+                shapes = warehouse.shapes()  # a commit landed between the two reads
+            return cls(warehouse, shapes, known.entries, known.head, warehouse.stamp())
 
     def is_current(self) -> bool:
         return self.stamp is not None and self.stamp == self.warehouse.stamp()
@@ -101,12 +135,8 @@ class Catalog:
 
     def tables(self) -> dict[str, TableEntry | ViewEntry]:
         """The tables and views that stages published, in layer order."""
-        return {
-            name: self.entry(name)
-            for layer in self.warehouse.project.layers
-            for name in sorted(self.entries)
-            if name.startswith(f"{layer}.")
-        }
+        names, layers = sorted(self.entries), [f"{layer}." for layer in self.warehouse.project.layers]
+        return {name: self.entry(name) for layer in layers for name in names if name.startswith(layer)}
 
     def entry(self, table: str) -> TableEntry | ViewEntry:
         entry = self.stored(table) or self.view(table)
@@ -190,7 +220,10 @@ class Catalog:
                     yield view, used
 
     def entries_at(self, commit: int) -> dict[str, CatalogEntry]:
-        return _entries(self.warehouse, f"commit_id <= {commit:d}") if self.entries else {}
+        found = (
+            self.warehouse.rows(_newest(self.warehouse, f"commit_id <= {commit:d}")) if self.entries else ()
+        )
+        return {name: decode_entry(entry) for name, entry in found}
 
     def commits(self, where: str = "TRUE") -> list["CommitRecord"]:
         if HEAD not in self.shapes:
@@ -228,9 +261,8 @@ def _with_state_stored(warehouse: Warehouse, entry: CatalogEntry) -> CatalogEntr
     return states.store(warehouse, entry, [decode_entry(text) for (text,) in kept])
 
 
-def _entries(warehouse: Warehouse, where: str) -> dict[str, CatalogEntry]:
-    found = warehouse.rows(
+def _newest(warehouse: Warehouse, where: str) -> str:
+    return (
         f"SELECT name, entry FROM {warehouse.dialect.table(VERSIONS)} WHERE {where} "
         "QUALIFY commit_id = MAX(commit_id) OVER (PARTITION BY name)"
     )
-    return {name: decode_entry(entry) for name, entry in found}

@@ -7,6 +7,7 @@ stays quick to read, a state that grows at its end stores little more, and no st
 import hashlib
 import json
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any
 
 import msgspec
@@ -49,7 +50,7 @@ def store(warehouse: Warehouse, entry: TableEntry, kept: Iterable[CatalogEntry])
 
 def load(warehouse: Warehouse, entry: TableEntry) -> Any:
     if not (digests := _digests(entry)):
-        return entry.state
+        return deepcopy(entry.state)  # entries are cached, and a source may change what it is given
     sql = warehouse.dialect
     chunks = dict(
         warehouse.rows(

@@ -14,7 +14,6 @@ from kit.project.context import Notice, TableReceipt
 from kit.project.errors import SourceError
 from kit.values.types import Column
 
-SHARED_KEYS = "shared_keys"  # in the state of files: the stage sets it once two files have held one key
 DELETED = "_kit_deleted"  # a boolean column of an Extract: true makes the row a tombstone
 LANDED = ".load.json"  # how the name of a load's record ends, in a landing folder
 

@@ -105,10 +105,6 @@ def _read(
             keys_overlap=_keys_overlapped(stored),
             replay=replay,
         )
-        if reading.keys_overlap and "shared_keys" in (
-            reading.state or ()
-        ):  # until files reads `keys_overlap`
-            reading = replace(reading, state=reading.state | {"shared_keys": True})
         try:
             return source.read(reading)
         except OSError as error:

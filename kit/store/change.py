@@ -35,6 +35,8 @@ class Change:
 
     @property
     def rows(self) -> int:
+        if isinstance(self.draft.slice, Whole) and not self.draft.spare:
+            return self.incoming  # this also mends the count after an edit outside the kit
         return (self.stored.rows if self.stored else 0) + self.inserted - self.deleted
 
     def matches(self, alias: str) -> str:

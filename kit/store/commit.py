@@ -11,6 +11,7 @@ import msgspec
 from kit.engines.base import CommitUnknownError, Shape, Warehouse, physical
 from kit.engines.catalog import (
     COMMITS,
+    FORMAT,
     HEAD,
     REMOVED,
     STAMP,
@@ -112,7 +113,8 @@ class Commit:
         return written | {entry.name: entry.commit for entry in self.entries}
 
     def refuse_conflict(self, catalog: Catalog) -> None:
-        self._refuse_conflict({name: entry.commit for name, entry in catalog.entries.items()})
+        entries = catalog.entries
+        self._refuse_conflict({name: entries[name].commit for name in self._expected() if name in entries})
 
     def _refuse_conflict(self, versions: dict[str, int]) -> None:
         stages = {entry.name for entry in self.entries if entry.kind == "stage"}
@@ -146,7 +148,7 @@ class Commit:
         now = datetime.now(UTC)
         expired = now - timedelta(days=warehouse.target.keep_days)
         names = ", ".join(map(sql.string, self._expected())) or "NULL"
-        warehouse.rows(f"UPDATE {sql.table(HEAD)} SET commit_id = commit_id + 1")
+        warehouse.rows(f"UPDATE {sql.table(HEAD)} SET commit_id = commit_id + 1, format_version = {FORMAT}")
         found = dict(
             warehouse.rows(
                 f"SELECT name, MAX(commit_id) FROM {sql.table(VERSIONS)} WHERE name IN ({names}) GROUP BY name "

@@ -206,12 +206,3 @@ def _write_record(store: Store, path: str, load: Load, warehouse: Warehouse) -> 
 def read_record(store: Store, path: str) -> Load:
     with explained(f"The landed record {path} could not be read"):
         return msgspec.json.decode(store.fs.cat_file(path), type=Load)
-
-
-def holds_loads(entries: Sequence[Any]) -> bool:
-    """Until the files source has switched to `Reading.replay`."""
-    return any(entry.name.endswith(LANDED) for entry in entries)
-
-
-def rebuild(store: Store, entries: Sequence[Any], reading: Any) -> Extract:
-    return reading.replay(store, entries)

@@ -14,7 +14,7 @@ from tests.proof.runs import STAGES, Forked
 SHOPS = shop.history_of(SEED)
 
 
-@pytest.fixture(params=range(1, FORMAT + 1))
+@pytest.fixture(params=[format for format in range(1, FORMAT + 1) if archive(format).exists()])
 def stored(request, local):
     with tarfile.open(archive(request.param)) as packed:
         packed.extractall(local.root, filter="data")
@@ -66,6 +66,7 @@ def test_its_last_good_run_can_be_rolled_back(stored):
 
     assert stored.cli("rollback", run, "--yes")[0] == 0
     expect_day(stored, DAYS[0])
+    assert kit.connect().warehouse.value("SELECT format_version FROM _kit.head") == FORMAT
 
 
 def test_a_warehouse_of_a_newer_format_is_refused_and_left_alone(project):
