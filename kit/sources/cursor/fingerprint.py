@@ -144,16 +144,23 @@ def _contents(value: Any) -> Any:
         return [value.pattern, value.flags]
     if isinstance(value, ModuleType):
         return value.__name__
-    if hasattr(value, "__qualname__"):  # a class, a library's function, or a method such as {1}.__contains__
+    if hasattr(value, "__wrapped__"):  # such as a cached function or a static method
+        return value.__wrapped__
+    if isinstance(value, type) and _is_users(value):
+        return {name: v for name, v in vars(value).items() if name == "__call__" or not name.startswith("__")}
+    if hasattr(value, "__qualname__"):  # a library's class or function, or a method such as {1}.__contains__
         return [value.__qualname__, getattr(value, "__self__", None)]
     if hasattr(value, "tolist"):  # NumPy and pandas
         return value.tolist()
-    kind = type(value)
-    module = sys.modules.get(kind.__module__)
-    if kind.__module__ == "__main__" or not functions.is_installed(getattr(module, "__file__", None)):
-        return [kind.__name__, getattr(value, "__dict__", None), vars(kind).get("__call__")]
+    if _is_users(kind := type(value)):
+        return [kind, getattr(value, "__dict__", None)]
     # Such as an ObjectId or an itemgetter. Other text might hold a memory address.
     return kind.__name__ if " at 0x" in repr(value) else repr(value)
+
+
+def _is_users(kind: type) -> bool:
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
+    return kind.__module__ == "__main__" or not functions.is_installed(file)
 
 
 def describe(**parts: Any) -> dict[str, str]:

@@ -1,7 +1,7 @@
 import json
 import re
 from datetime import UTC, date, datetime
-from functools import partial
+from functools import cache, partial
 from operator import itemgetter
 
 import pytest
@@ -75,6 +75,8 @@ def through_a_helper(value):
         lambda n: partial(max, n),
         lambda n: re.compile(f"a{n}").match,
         through_a_helper,
+        lambda n: cache(lambda r: r > n),
+        lambda n: type("Rules", (), {"keeps": lambda self, r: r > n})(),
         itemgetter,
         Above,
     ],
