@@ -107,6 +107,8 @@ class Incremental:
 
     def _filter(self, extract: Extract, type_: str, windows: list[Window]) -> list[Any]:
         """Leave out the rows beyond the windows. Gives the lowest value, and the highest that is past."""
+        if type_ == types.NULL:
+            return []
         value = SQL.name(str(extract.order))
         kept = within(value, windows, SQL.literal)
         past = f"{value} <= {SQL.literal(self._plan.now)}" if type_ == types.INSTANT else "TRUE"

@@ -176,6 +176,14 @@ def test_a_cursor_of_the_first_release_carries_on(local, sqlite):
         read("8")
 
 
+@pytest.mark.parametrize("key", [None, []], ids=["keyed", "keyless"])
+def test_a_window_without_rows_changes_nothing(project, sqlite, key):
+    sqlite.events((1, TEN))
+    for _ in range(2):
+        receipt = load(project, sqlite, key, start="2024-03-01", step="30d")
+    assert (receipt.received, project.rows("raw.events", "id", "at")) == (0, [(1, str(TEN))])
+
+
 def test_a_new_column_gets_its_default_in_old_rows(local, sqlite):
     sqlite.events((0, TEN - 9 * DAY), (1, TEN))
     load(local, sqlite)
