@@ -3,13 +3,17 @@
 import atexit
 import gc
 import json
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
-from kit.cli.app import TargetOption, YesOption, app, confirm
+from kit.cli.app import TargetOption, YesOption, app
+from kit.cli.tables import confirm_discard
 from kit.project.errors import ConfigError
+
+if TYPE_CHECKING:
+    from kit.project.config import Target
 
 ParamOption = Annotated[
     list[str] | None,
@@ -22,6 +26,14 @@ def _params(written: list[str] | None) -> dict[str, str]:
     if not all("=" in pair for pair in written or ()):
         raise ConfigError("A parameter has no `=`.", next_step="Write each one as -p NAME=VALUE.")
     return dict(pair.split("=", 1) for pair in written or ())
+
+
+def _target(name: str | None, schedule: str | None = None) -> "Target":
+    from kit.project.config import load_project
+
+    project = load_project()
+    scheduled = project.schedules.get(schedule or "")
+    return project.target(name or (scheduled.target if scheduled else None))
 
 
 @app.command()
@@ -52,7 +64,9 @@ def run(
     import kit
 
     if discard_history and not dry_run:
-        confirm(f"Discard every past version in {', '.join(discard_history)}?", yes)
+        confirm_discard(
+            _target(target, schedule), f"Discard every past version in {', '.join(discard_history)}?", yes
+        )
     atexit.register(gc.freeze)  # a last collection over papermill's imports would only delay the exit
     kit.run(
         stages or [],
@@ -108,7 +122,11 @@ def reconcile(
     from kit.runs.summary import reconciliation
 
     if fix:
-        confirm(f"Add, overwrite and delete rows so that the tables of {stage} match a fresh build?", yes)
+        confirm_discard(
+            _target(target),
+            f"Add, overwrite and delete rows so that the tables of {stage} match a fresh build?",
+            yes,
+        )
     record = kit.run(
         stage,
         target=target,

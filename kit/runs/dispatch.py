@@ -62,7 +62,7 @@ class Dispatcher:
     ) -> None:
         self.record, self.tasks, self.processes = record, tasks, processes
         self.jobs, self.stop, self.say = jobs, stop, say
-        unfinished = [name for name, stage in record.stages.items() if not stage.finished]
+        self._unfinished = unfinished = [name for name, stage in record.stages.items() if not stage.finished]
         # Each stage that has not begun, and those that it still waits for.
         self._waiting = {name: set(tasks[name].node.upstream).intersection(unfinished) for name in unfinished}
         self._running: dict[Future[Failure | None], Execution] = {}
@@ -153,9 +153,7 @@ class Dispatcher:
             params=task.open_values(),
             given={name: saved(value) for name, value in given.items() if name in task.declared},
             upstream=task.node.upstream,
-            later=[
-                name for name, other in record.stages.items() if not other.finished and other is not stage
-            ],
+            later=[name for name in self._unfinished if name != stage.name],
             resume=bool(record.resumes or stage.earlier),
         )
 
@@ -185,6 +183,8 @@ class Dispatcher:
 
     def _release(self, stage: StageRun) -> None:
         """Tell the stages that wait for this one how it went."""
+        if stage.finished:
+            self._unfinished.remove(stage.name)
         for name in [name for name, needs in self._waiting.items() if stage.name in needs]:
             if stage.finished:
                 self._waiting[name].remove(stage.name)

@@ -238,6 +238,10 @@ def test_discarding_history_asks_first(local):
     assert local.kit("run", "--discard-history", "raw.a", input="n\n").returncode == 2
     assert runs() == []
     assert local.kit("run", "--discard-history", "raw.a", "--yes").returncode == 0
+    local.configure_target(protected=True)
+    for command in (["run", "--discard-history", "raw.a"], ["reconcile", "raw/a", "--fix"]):
+        code, said = local.cli(*command, "--yes")
+        assert (code, "KIT_CONFIRM=dev" in said, len(runs())) == (2, True, 1)
 
 
 def test_a_failure_speaks_of_its_own_stage_and_its_commands_name_the_target(local, server):
