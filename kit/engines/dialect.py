@@ -12,8 +12,7 @@ from kit.values import types
 if TYPE_CHECKING:
     import pyarrow as pa
 
-JsonPath = Sequence[str | int]
-STRING_BODY = r'(([^"\\]|\\.)*)'  # of a JSON string; two groups
+JsonPath = Sequence[str]
 
 
 class Dialect(ABC):
@@ -51,9 +50,34 @@ class Dialect(ABC):
         """True where two JSON values are equal by value, or both null."""
 
     @abstractmethod
-    def pick(self, sql: str, path: JsonPath, type_: str) -> tuple[str, str]:
-        """For a path into JSON: the value as `type_`, null unless it fits exactly; and whatever is there
-        as text, null for a JSON null or a missing field."""
+    def json_value(self, sql: str, path: JsonPath, together: Sequence[JsonPath]) -> str:
+        """The JSON at a path, with every digit; null for a JSON null or a missing field. `together` holds
+        this path and others, for an engine that can read them all with one parse."""
+
+    @abstractmethod
+    def json_string(self, sql: str, path: JsonPath, together: Sequence[JsonPath]) -> str:
+        """`json_value` as text. A string loses its quotes."""
+
+    @abstractmethod
+    def json_scalar(self, sql: str, path: JsonPath, value: str, type_: str) -> str:
+        """`value`, which was cast from the `json_string` at a path, corrected for what that text cannot
+        show. An object or an array gives null."""
+
+    @abstractmethod
+    def unquoted(self, sql: str) -> str:
+        """A JSON string's own text, and any other value as JSON text. A JSON null is null."""
+
+    @abstractmethod
+    def utf8(self, sql: str) -> str:
+        """Text as bytes."""
+
+    @abstractmethod
+    def add_microseconds(self, timestamp: str, count: str) -> str:
+        """A later timestamp."""
+
+    @abstractmethod
+    def in_zone(self, timestamp: str, old: str, new: str) -> str:
+        """What the clocks of the zone `new` show when those of `old` show `timestamp`."""
 
     @abstractmethod
     def fail(self, message: str, type_: str) -> str:
@@ -79,9 +103,22 @@ class Dialect(ABC):
     def replace(self, sql: str, pattern: str, replacement: str) -> str:
         """Text with every match of a POSIX regular expression replaced."""
 
-    def let(self, sql: str, use: Callable[[str], str]) -> str:
-        """An expression that uses a value several times. An engine may compute it once."""
-        return use(sql)
+    @abstractmethod
+    def pick(self, sql: str, path: JsonPath, type_: str) -> tuple[str, str]:
+        """For a path into JSON: the value as `type_`, null unless it fits exactly; and whatever is there
+        as text, null for a JSON null or a missing field."""
+
+    def try_cast(self, text: str, type_: str) -> str:
+        """The engine's own cast of text, which may round; null where it fails."""
+        return f"TRY_CAST({text} AS {self.type(type_)})"
+
+    def let(self, values: Sequence[str], use: Callable[..., str]) -> str:
+        """An expression that uses each of these values several times. An engine may compute them once."""
+        return use(*values)
+
+    def or_fail(self, values: str, message: str, type_: str) -> str:
+        """The first of a list of values that is not null. With none, a `message` that is not null stops the query."""
+        return f"COALESCE({values}, CASE WHEN {message} IS NOT NULL THEN {self.fail(message, type_)} END)"
 
     def stored(self, sql: str, type_: str, kind: "pa.DataType | None" = None) -> str:
         """A value of a user's table in its stored type, spelt as the same Python value would be.
@@ -92,11 +129,11 @@ class Dialect(ABC):
 
         def without_nan(document: str) -> str:
             text = self.json_source(document)
-            quoted = self.replace(text, rf'"{STRING_BODY}"|(NaN|-?Infinity)', r'"\1\3"')
+            quoted = self.replace(text, r'"(([^"\\]|\\.)*)"|(NaN|-?Infinity)', r'"\1\3"')
             found = f"CONTAINS({text}, 'NaN') OR CONTAINS({text}, 'Infinity')"
             return f"CASE WHEN {found} THEN {self.parse_json(quoted)} ELSE {document} END"
 
-        return self.let(value, without_nan)  # JSON has no such numbers, so they become strings
+        return self.let([value], without_nan)  # JSON has no such numbers, so they become strings
 
     def json_source(self, sql: str) -> str:
         """JSON as text, in any spelling."""

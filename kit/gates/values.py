@@ -6,8 +6,9 @@ from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
 
-from kit.gates.kinds import UnfitError
+from kit.gates.checks import ExpectationError
 from kit.values import types
+from kit.values.casts import BOOLEANS
 from kit.values.times import in_utc
 
 TIMES = (types.DATE, types.TIMESTAMP, types.INSTANT)
@@ -30,19 +31,21 @@ def coerce(value: Any, type_: str) -> Any:
         if type_ == types.TIME:
             return value if isinstance(value, time) else time.fromisoformat(value)
         if type_ == types.BOOLEAN:
-            return {True: True, False: False, "true": True, "false": False}[value]
+            return BOOLEANS[str(value).lower()]
         if type_ == types.BINARY:
             return value.encode()
         if isinstance(value, list | dict):
             raise TypeError
         return value if type_ == types.NULL else str(plain(value))
     except (ArithmeticError, AttributeError, KeyError, TypeError, ValueError):
-        raise UnfitError(f"the suite gives a value that cannot be compared with a {type_} column.") from None
+        raise ExpectationError(
+            f"the suite gives a value that cannot be compared with a {type_} column."
+        ) from None
 
 
 def refuse_number_bounds(type_: str, *bounds: Any) -> None:
     if type_ in TEXTS and any(isinstance(bound, int | float) for bound in bounds):
-        raise UnfitError(
+        raise ExpectationError(
             f"its bounds are numbers, and the column is {type_}.\n"
             "Cast it. If a stray value made a raw column text, mend the source, then declare the column "
             "with types= and run with --full-refresh."

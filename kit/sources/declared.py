@@ -1,56 +1,37 @@
 """`types=`: a value takes its declared type exactly, or the load stops and names it."""
 
-import math
-import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime, time, timedelta
-from decimal import Context, Decimal, Inexact, InvalidOperation
+from functools import cached_property
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kit.project.errors import ConfigError, SourceError
+from kit.project.errors import SourceError
 from kit.sources import paths, pieces
 from kit.sources.batch import SEPARATOR
 from kit.values import types
-from kit.values.arrow import PLAIN, arrow_type
-from kit.values.times import EPOCH
-
-_NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,4})?"
-_TRUTH = {"true": "true", "t": "true", "yes": "true", "1": "true"}
-_TRUTH |= {"false": "false", "f": "false", "no": "false", "0": "false"}
-
-
-class _UnclearHourError(ValueError):
-    pass
+from kit.values.arrow import arrow_type
+from kit.values.casts import Cast, UnclearHourError
 
 
 @dataclass(frozen=True)
 class Declared:
     name: str
     type: str
-    zone: str = "UTC"  # of times that name none
-    rule: str | None = None  # for an hour that the clocks repeat or skip: "earlier" or "later"
+    zone: str = "UTC"
+    rule: str | None = None
 
     @staticmethod
     def parse(name: str, given: Any) -> "Declared":
-        if isinstance(given, str) and given in (*PLAIN, types.JSON):
-            return Declared(name, given)
-        zoned = re.fullmatch(r"""(timestamp\(\s*['"](.+?)['"].*\))(?:\s+(earlier|later))?""", str(given))
-        if not zoned:
-            return Declared(name, types.stored_type(given))
-        try:
-            ZoneInfo(zoned[2])
-        except (KeyError, ValueError, OSError):
-            raise ConfigError(
-                f"The type of {name} names no known time zone: {zoned[2]}.",
-                next_step="Use a name such as UTC or America/Toronto.",
-            ) from None
-        return Declared(name, types.INSTANT, zoned[2], zoned[3])
+        cast = Cast.parse(name, given)
+        return Declared(name, cast.type, cast.zone, cast.rule)
+
+    @cached_property
+    def cast(self) -> Cast:
+        return Cast(self.type, self.zone, self.rule)
 
     def from_json(self, joined: bytes) -> pieces.Pieces:
         if self.type == types.JSON:
@@ -111,13 +92,13 @@ class Declared:
         try:
             if self.type == types.JSON:
                 return bytes(paths.parse(value.encode()))
-            return self._spelling(value.strip()).encode()
-        except _UnclearHourError as error:
+            return self.cast.spell(value).encode()
+        except UnclearHourError as error:
             raise SourceError(
                 f"{self.name} holds {value!r}, a time that the clocks {error} in {self.zone}.",
                 next_step=f"""Choose a rule: "timestamp('{self.zone}') earlier", or later.""",
             ) from None
-        except (ValueError, KeyError, ArithmeticError):
+        except (ValueError, ArithmeticError):
             raise self._misfit(repr(value[:200])) from None
 
     def _misfit(self, shown: str) -> SourceError:
@@ -125,55 +106,3 @@ class Declared:
             f"{self.name} holds {shown}, which does not fit its declared type {self.type} exactly.",
             next_step="Declare a type that holds it, such as string, or correct the value in the source.",
         )
-
-    def _spelling(self, value: str) -> str:
-        if self.type == types.BOOLEAN:
-            return _TRUTH[value.lower()]
-        if types.is_number(self.type):
-            return _number(value, self.type)
-        if re.search(r"[.,]\d{6}\d*[1-9]", value):
-            raise ValueError("finer than a microsecond")
-        if self.type == types.TIME:
-            clock = time.fromisoformat(value)
-            _require(not clock.tzinfo)
-            return clock.isoformat()
-        if re.fullmatch(r"-?\d{9,11}(\.\d+)?|0", value):
-            moment = EPOCH + timedelta(microseconds=int(Decimal(value) * 10**6))
-        else:
-            _require(bool(re.match(r"\d{4}-|\d{8}(T|$)", value)))
-            moment = datetime.fromisoformat(value)
-        if self.type == types.DATE:
-            _require(moment.time() == time())
-            return moment.date().isoformat()
-        moment = (moment if moment.tzinfo else self._localized(moment)).astimezone(UTC)
-        return (moment if self.type == types.INSTANT else moment.replace(tzinfo=None)).isoformat()
-
-    def _localized(self, moment: datetime) -> datetime:
-        one, other = (moment.replace(tzinfo=ZoneInfo(self.zone), fold=f).astimezone(UTC) for f in (0, 1))
-        if one != other and not self.rule:
-            raise _UnclearHourError("repeat" if one < other else "skip")
-        return max(one, other) if self.rule == "later" else min(one, other)
-
-
-def _number(value: str, type_: str) -> str:
-    if type_ == types.DOUBLE and not re.fullmatch(_NUMBER, value, re.ASCII):
-        _require(not math.isfinite(float(value)))
-        return repr(float(value))
-    _require(bool(re.fullmatch(_NUMBER, value, re.ASCII)))
-    number = Decimal(value)
-    if type_ == types.DOUBLE:
-        # 0.10000000000000001 is how some programs print the double 0.1, so it fits.
-        nearest, places = float(number), len(number.as_tuple().digits) - 1
-        _require(number in (Decimal(repr(nearest)), Decimal(f"{nearest:.{places}e}")))
-        return repr(nearest)
-    precision, scale = types.digits(type_) or (0, 0)
-    exact = number.quantize(
-        Decimal(1).scaleb(-scale), context=Context(precision, traps=[Inexact, InvalidOperation])
-    )
-    _require(type_ != types.INTEGER or -(2**63) <= exact < 2**63)
-    return f"{exact:f}"
-
-
-def _require(fits: bool) -> None:
-    if not fits:
-        raise ValueError("it does not fit")

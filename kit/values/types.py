@@ -19,6 +19,8 @@ TIME = "time"
 TIMESTAMP = "timestamp"  # no zone, as the source gave it
 INSTANT = "timestamp('UTC')"
 
+NAMED = (BOOLEAN, INTEGER, DOUBLE, TEXT, BINARY, JSON, DATE, TIME, TIMESTAMP, INSTANT)
+
 # The columns that a history table adds.
 PERIOD = {"valid_from": INSTANT, "valid_to": INSTANT, "is_current": BOOLEAN, "checksum": TEXT}
 

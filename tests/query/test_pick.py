@@ -2,6 +2,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pytest
+from msgspec import Raw
 
 import kit
 
@@ -79,3 +80,64 @@ def test_json_that_is_stored_as_text_is_parsed(project):
     project.load("raw.t", [{"id": 1, "s": '{"a": 1}'}, {"id": 2, "s": "plain"}])
 
     assert picked(a=("s.a", "int")) == {"a": [1, None]}
+
+
+def test_a_long_number_keeps_every_digit_as_text_and_as_json(local):
+    """The emulator reads JSON through doubles, so it cannot show this for Snowflake."""
+    long, key = "12345678.123456789012", "id 12345678901234567890e-1"
+    words = ["1.0", "[x]", f"{long}e5, {long}", "\\u00e9" + long]
+    document = {"n": Decimal(long), "small": Raw(b"0.00000012"), "whole": 2.0, key: words}
+    local.load("raw.t", [{"id": 1, "j": document}])
+
+    assert picked(n="j.n", small="j.small", whole="j.whole") == {
+        "n": [long],
+        "small": ["0.00000012"],
+        "whole": ["2"],
+    }
+    assert list(picked(**{f"w{at}": [["j", key, at]] for at in range(4)}).values()) == [
+        [word] for word in words
+    ]
+    assert picked(n=("j.n", "json"), none=("j.none", "json")) == {"n": [long], "none": [None]}
+
+
+def test_a_long_number_is_never_rounded_into_its_type(local):
+    numbers = {"a": b"12345678901234567.0", "b": b"1.00000000000000000001", "c": b"1.00000000000000000001E+3"}
+    local.load("raw.t", [{"id": 1, "j": {name: Raw(text) for name, text in numbers.items()}}])
+
+    assert picked(a=("j.a", "int"), c=("j.c", "decimal(38, 17)")) == {
+        "a": [12345678901234567],
+        "c": [Decimal("1000.00000000000000001")],
+    }
+    for path in ("j.b", "j.c"):
+        with pytest.raises(kit.KitError, match="00001"):
+            picked(n=(path, "int"))
+
+
+def test_pick_takes_what_types_takes(project):
+    toronto = "timestamp('America/Toronto')"
+    given = {
+        "flag": ("yes", "boolean"),
+        "one": (1, "boolean"),
+        "epoch": (1704067200, "timestamp('UTC')"),
+        "n": (" 1.5e1", "int"),
+        "ratio": (0.1 + 0.2, "float"),
+        "zoned": ("2024-07-01 08:00", toronto),
+        "repeated": ("2024-11-03T01:30:00", f"{toronto} later"),
+        "blob": ("é", "binary"),
+    }
+    record = {name: value for name, (value, _) in given.items()}
+    project.load("raw.declared", [record], types={name: type_ for name, (_, type_) in given.items()})
+    project.load("raw.t", [{"id": 1, "j": record}])
+
+    found = picked(**{name: (f"j.{name}", type_) for name, (_, type_) in given.items()})
+
+    assert [{name: value for name, [value] in found.items()}] == project.records("raw.declared")
+    assert found["flag"] == [True] and found["zoned"] == [datetime(2024, 7, 1, 12, tzinfo=UTC)]
+    with pytest.raises(kit.KitError, match=r"01:30.*earlier"):
+        picked(at=("j.repeated", toronto))
+
+
+def test_many_fields_of_one_column_each_get_their_own_value(local):
+    local.load("raw.t", [{"id": 1, "j": {f"f{n}": n for n in range(60)}}])
+
+    assert picked(**{f"c{n}": (f"j.f{n}", "int") for n in range(60)}) == {f"c{n}": [n] for n in range(60)}

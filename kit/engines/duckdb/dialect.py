@@ -2,11 +2,12 @@
 
 import glob
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from kit.engines.dialect import Dialect, JsonPath, pick_pattern
+from kit.engines.duckdb import long_numbers
 from kit.values import types
 
 if TYPE_CHECKING:
@@ -70,8 +71,7 @@ class DuckDBDialect(Dialect):
                 return f"CAST({self.text(sql, old)} AS JSON)"
             return f"to_json({sql if old in (types.BOOLEAN, types.DOUBLE) else self.text(sql, old)})"
         if old == types.JSON:
-            plain = f"CASE WHEN starts_with({sql}, '\"') THEN {sql} ->> '$' ELSE CAST({sql} AS VARCHAR) END"
-            return self.convert(plain, types.TEXT, new)
+            return self.convert(self.unquoted(sql), types.TEXT, new)
         if new == types.TEXT:
             return self.text(sql, old)
         if new == types.BINARY:
@@ -105,9 +105,14 @@ class DuckDBDialect(Dialect):
     def replace(self, sql: str, pattern: str, replacement: str) -> str:
         return f"regexp_replace({sql}, {self.string(pattern)}, {self.string(replacement)}, 'g')"
 
-    def let(self, sql: str, use: Callable[[str], str]) -> str:
+    def let(self, values: Sequence[str], use: Callable[..., str]) -> str:
         # Inside CASE, DuckDB computes a repeated expression each time.
-        return f"{_transform(f'[{sql}]', use)}[1]"
+        if all(map(str.isidentifier, values)):
+            return use(*values)
+        if len(values) == 1:
+            return _transform(f"[{values[0]}]", use) + "[1]"
+        places = range(1, len(values) + 1)
+        return self.let([f"[{', '.join(values)}]"], lambda held: use(*(f"{held}[{at}]" for at in places)))
 
     def stored(self, sql: str, type_: str, kind: "pa.DataType | None" = None) -> str:
         if kind is not None and (kind.num_fields or type_ == types.DOUBLE):
@@ -142,6 +147,52 @@ class DuckDBDialect(Dialect):
     def hex_number(self, sql: str) -> str:
         return f"CAST('0x' || {sql} AS BIGINT)"
 
+    def json_value(self, sql: str, path: JsonPath, together: Sequence[JsonPath]) -> str:
+        value = f"{self._extract('json_extract', sql, together)}[{together.index(path) + 1}]"
+        return f"CAST(NULLIF({value}, 'null') AS JSON)"
+
+    def json_string(self, sql: str, path: JsonPath, together: Sequence[JsonPath]) -> str:
+        return f"{self._extract('json_extract_string', sql, together)}[{together.index(path) + 1}]"
+
+    def _extract(self, function: str, sql: str, paths: Sequence[JsonPath]) -> str:
+        """A list of texts. DuckDB computes it once, however many columns of a SELECT repeat it."""
+        pointers = ", ".join(self.string(_pointer(map(long_numbers.mark_key, path))) for path in paths)
+
+        def read(marked: str) -> str:
+            plain, careful = (
+                f"CAST({function}({text}, [{pointers}]) AS VARCHAR[])"
+                for text in (marked, long_numbers.with_exponents_marked(marked))
+            )
+            restored = _transform(careful, long_numbers.unmarked)
+            return f"CASE WHEN {long_numbers.has_mark(marked)} THEN {restored} ELSE {plain} END"
+
+        return self.let([long_numbers.marked(f"CAST({sql} AS VARCHAR)")], read)
+
+    def json_scalar(self, sql: str, path: JsonPath, value: str, type_: str) -> str:
+        kind = f"json_type({sql}, {self.string(_pointer(path))})"  # it parses the document again
+        if type_ == types.BINARY:
+            return f"CASE WHEN {kind} NOT IN ('OBJECT', 'ARRAY') THEN {value} END"
+        if type_ != types.TEXT:  # no other type takes the text of an object
+            return value
+        # The number 1.0 is `1`, as on Snowflake.
+        unclear = f"starts_with({value}, '{{') OR starts_with({value}, '[') OR ends_with({value}, '.0')"
+        return (
+            f"CASE WHEN {value} IS NULL OR NOT ({unclear}) THEN {value} "
+            f"WHEN {kind} = 'VARCHAR' THEN {value} WHEN ends_with({value}, '.0') THEN {value}[:-3] END"
+        )
+
+    def unquoted(self, sql: str) -> str:
+        return f"CASE WHEN starts_with({sql}, '\"') THEN {sql} ->> '$' ELSE NULLIF(CAST({sql} AS VARCHAR), 'null') END"
+
+    def utf8(self, sql: str) -> str:
+        return f"encode({sql})"
+
+    def add_microseconds(self, timestamp: str, count: str) -> str:
+        return f"({timestamp} + to_microseconds({count}))"
+
+    def in_zone(self, timestamp: str, old: str, new: str) -> str:
+        return f"timezone({self.string(new)}, timezone({self.string(old)}, {timestamp}))"
+
     def pick(self, sql: str, path: JsonPath, type_: str) -> tuple[str, str]:
         pointer = self.string("".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path))
         found = f"json_extract_string({sql}, {pointer})"
@@ -163,6 +214,10 @@ class DuckDBDialect(Dialect):
 
     def fail(self, message: str, type_: str) -> str:
         return f"CAST(error({message}) AS {self.type(type_)})"
+
+
+def _pointer(keys: Iterable[str]) -> str:
+    return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
 
 
 def _transform(items: str, use: Callable[[str], str]) -> str:

@@ -1,6 +1,6 @@
 """Snowflake's side of the SQL that differs between the engines."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from kit.engines.dialect import Dialect, JsonPath, pick_pattern
@@ -73,10 +73,10 @@ class SnowflakeDialect(Dialect):
         return f"CAST({readable(sql, new) if old == types.TEXT else sql} AS {self.type(new)})"
 
     def _round_trip(self, sql: str, old: str, new: str) -> str:
-        there = self._try(self.text(sql, old), new)
-        return self._try(self.text(there, new), old)
+        there = self.try_cast(self.text(sql, old), new)
+        return self.try_cast(self.text(there, new), old)
 
-    def _try(self, text: str, type_: str) -> str:
+    def try_cast(self, text: str, type_: str) -> str:
         value = f"TRY_CAST({readable(text, type_)} AS {self.type(type_)})"
         if type_ == types.INTEGER:
             return f"CASE WHEN {value} BETWEEN -{2**63} AND {2**63 - 1} THEN {value} END"
@@ -100,6 +100,47 @@ class SnowflakeDialect(Dialect):
     def same_json(self, left: str, right: str) -> str:
         return f"{left} IS NOT DISTINCT FROM {right}"
 
+    def json_value(self, sql: str, path: JsonPath, together: Sequence[JsonPath]) -> str:
+        return f"STRIP_NULL_VALUE({self._at(sql, path)})"
+
+    def _at(self, sql: str, path: JsonPath) -> str:
+        for key in path:
+            member = f"GET({sql}, {self.string(key)})"
+            sql = f"COALESCE(GET({sql}, {key}), {member})" if key.isascii() and key.isdigit() else member
+        return sql
+
+    def json_string(self, sql: str, path: JsonPath, together: Sequence[JsonPath]) -> str:
+        return self.unquoted(self._at(sql, path))
+
+    def json_scalar(self, sql: str, path: JsonPath, value: str, type_: str) -> str:
+        found = self._at(sql, path)
+        if type_ == types.DOUBLE:
+            return f"COALESCE(AS_DOUBLE({found}), {value})"
+        # A number with an exponent is a double here, whose text drops the last digit if it needs all 17.
+        whole = f"TRY_CAST({self.unquoted(found)} AS DOUBLE) = AS_DOUBLE({found})"
+        text = f"LOWER({_with_places(f'AS_DOUBLE({found})', 16)})" if type_ == types.TEXT else "NULL"
+        return (
+            f"CASE WHEN TYPEOF({found}) IN ('OBJECT', 'ARRAY') THEN NULL "
+            f"WHEN TYPEOF({found}) = 'DOUBLE' AND NOT {whole} THEN {text} ELSE {value} END"
+        )
+
+    def unquoted(self, sql: str) -> str:
+        return f"CAST({sql} AS VARCHAR)"
+
+    def utf8(self, sql: str) -> str:
+        return f"TO_BINARY({sql}, 'UTF-8')"
+
+    def add_microseconds(self, timestamp: str, count: str) -> str:
+        return f"DATEADD(MICROSECOND, {count}, {timestamp})"
+
+    def in_zone(self, timestamp: str, old: str, new: str) -> str:
+        return f"CONVERT_TIMEZONE({self.string(old)}, {self.string(new)}, {timestamp})"
+
+    def or_fail(self, values: str, message: str, type_: str) -> str:
+        # Snowflake does not promise that COALESCE stops early, and a null message fails nothing.
+        unless = f"CASE WHEN COALESCE({values}, NULL) IS NULL THEN {message} END"
+        return f"COALESCE({values}, {self.fail(unless, type_)})"
+
     def pick(self, sql: str, path: JsonPath, type_: str) -> tuple[str, str]:
         for key in map(str, path):
             member = f"GET({sql}, {self.string(key)})"
@@ -111,10 +152,10 @@ class SnowflakeDialect(Dialect):
             return f"CASE WHEN TYPEOF({sql}) NOT IN ('OBJECT', 'ARRAY') THEN {found} END", found
         exact = f"REGEXP_SUBSTR({found}, '{pick_pattern(type_)}', 1, 1, 'e', 1)"
         if type_ == types.TIMESTAMP:
-            return f"CAST({self._try(exact, types.INSTANT)} AS {self.type(type_)})", found
+            return f"CAST({self.try_cast(exact, types.INSTANT)} AS {self.type(type_)})", found
         if type_ == types.DOUBLE:  # as text, a double would lose digits
-            return f"COALESCE(AS_DOUBLE({sql}), {self._try(exact, type_)})", found
-        return self._try(exact, type_), found
+            return f"COALESCE(AS_DOUBLE({sql}), {self.try_cast(exact, type_)})", found
+        return self.try_cast(exact, type_), found
 
     def fail(self, message: str, type_: str) -> str:
         # Snowflake has no function that raises, but a failed conversion quotes its text.
@@ -134,10 +175,14 @@ def _without_zeros(decimal: str) -> str:
     return f"RTRIM(RTRIM(TO_VARCHAR({decimal}), '0'), '.')"
 
 
+def _with_places(double: str, places: int) -> str:
+    return f"TO_VARCHAR({double}, 'FM9.{'0' * places}EEEEE')"
+
+
 def _double_text(sql: str) -> str:
     """The shortest spelling that reads back the same, as DuckDB and Python write it.
     Snowflake's own conversion drops digits, so try 15, 16 and 17 of them."""
-    short, longer, full = (f"TO_VARCHAR({sql}, 'FM9.{'0' * places}EEEEE')" for places in (14, 15, 16))
+    short, longer, full = (_with_places(sql, places) for places in (14, 15, 16))
     digits = (
         f"CASE {sql} WHEN TRY_CAST({short} AS DOUBLE) THEN {short} "
         f"WHEN TRY_CAST({longer} AS DOUBLE) THEN {longer} ELSE {full} END"
