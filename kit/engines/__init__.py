@@ -1,5 +1,8 @@
 """The warehouse interface and its two engines."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING
 
 from kit.engines.base import Warehouse
@@ -9,16 +12,41 @@ from kit.project.errors import ConfigError
 if TYPE_CHECKING:
     from kit.engines.snowflake.provision import Provisioning
 
+_shared: ContextVar[dict[object, Warehouse] | None] = ContextVar("shared", default=None)
+
 
 def open_warehouse(project: Project, target: Target, layer: str | None = None, tag: str = "") -> Warehouse:
     """A target's warehouse, signed in as `layer`'s user where it has one. It connects on first use."""
-    if target.engine == "snowflake":
+    shared = _shared.get()
+    access = target.layers.get(layer or "") if target.engine == "snowflake" else None
+    key = project.root, target.name, repr(target), repr(access)
+    warehouse = (shared or {}).get(key)
+    if warehouse is None and target.engine == "snowflake":
         from kit.engines.snowflake.warehouse import SnowflakeWarehouse
 
-        return SnowflakeWarehouse(project, target, layer, tag)
-    from kit.engines.duckdb.warehouse import DuckDBWarehouse
+        warehouse = SnowflakeWarehouse(project, target, layer, tag)
+    elif warehouse is None:
+        from kit.engines.duckdb.warehouse import DuckDBWarehouse
 
-    return DuckDBWarehouse(project, target)
+        warehouse = DuckDBWarehouse(project, target)
+    warehouse.tag = tag or warehouse.tag
+    if shared is not None:
+        shared[key], warehouse.shared = warehouse, True
+    return warehouse
+
+
+@contextmanager
+def sharing() -> Iterator[None]:
+    """Inside, `open_warehouse` gives one object for each target and user, which closes only at the end."""
+    opened: dict[object, Warehouse] = {}
+    token = _shared.set(opened)
+    try:
+        yield
+    finally:
+        _shared.reset(token)
+        for warehouse in opened.values():
+            warehouse.shared = False
+            warehouse.close()
 
 
 def provisioning(project: Project, target: Target) -> "Provisioning":

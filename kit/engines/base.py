@@ -39,10 +39,15 @@ class Warehouse(ABC):
 
     dialect: ClassVar[Dialect]
     transactional_ddl: ClassVar[bool]
+    hold_is_snapshot: ClassVar[bool]  # no other process's commit shows inside one `hold`
+    has_stages: ClassVar[bool] = False  # it can copy files from a stage of its own
 
     def __init__(self, project: Project, target: Target) -> None:
         self.project, self.target = project, target
         self.work: dict[str, str] = {}  # the live work relations, with what the engine needs to drop each
+        self.schemas = (*project.layers, "_kit")
+        self.tag = ""  # who is asking, for the engine's query history
+        self.shared = False  # inside `sharing`, which closes it
 
     @property
     def identity(self) -> object:
@@ -93,9 +98,13 @@ class Warehouse(ABC):
     def release(self, relations: Iterable[str]) -> None:
         """Drop work relations."""
 
-    @abstractmethod
     def close(self) -> None:
         """Drop all work relations and disconnect. A later call connects again."""
+        if not self.shared:
+            self._disconnect()
+
+    @abstractmethod
+    def _disconnect(self) -> None: ...
 
     @property
     def session(self) -> Any:

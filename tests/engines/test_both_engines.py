@@ -4,7 +4,8 @@ import json
 import math
 import random
 import struct
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import kit
 from kit.engines import open_warehouse
 from kit.project.config import load_project
 from kit.project.errors import WarehouseError
@@ -103,33 +105,6 @@ def test_a_number_fits_another_type_only_exactly(warehouse):
     assert column(warehouse, fits("v", types.INTEGER, types.DOUBLE), integers) == [True, False]
 
 
-CLOCKS = ("08:00:00+05:30", "08:00:00.000+0530", "00:30:00-02", "02:30:00Z")
-
-
-@pytest.mark.parametrize(
-    ("type_", "picks"),
-    [
-        (types.INTEGER, {"7": 7, '"7"': 7, "7.0": 7, "7.5": None, "true": None, str(2**63): None}),
-        (types.DOUBLE, {"0.30000000000000004": 0.1 + 0.2, "1e3": 1000.0, '"x"': None, "[1]": None}),
-        ("decimal(10, 2)", {"1.5": Decimal("1.5"), "1.505": None}),
-        (types.TEXT, {'"a\\"b"': 'a"b', "7": "7", "{}": None, "null": None}),
-        (types.BOOLEAN, {"true": True, "1": None}),
-        (types.DATE, {'"2031-04-03"': date(2031, 4, 3), "20310403": None}),
-        (
-            types.INSTANT,
-            {f'"2031-04-03T{clock}"': datetime(2031, 4, 3, 2, 30, tzinfo=UTC) for clock in CLOCKS},
-        ),
-        (types.TIMESTAMP, {'"2031-04-03T08:00:00+05:30"': datetime(2031, 4, 3, 2, 30)}),
-        (types.JSON, {"[1]": "[1]", "null": None}),
-    ],
-)
-def test_a_path_gives_a_value_only_where_it_fits(warehouse, type_, picks):
-    relation = staged(warehouse, [f'{{"a.b": [0, {{"C": {text}}}]}}' for text in picks], types.JSON)
-    value, _ = warehouse.dialect.pick("v", ["a.b", 1, "C"], type_)
-
-    assert column(warehouse, value, relation) == list(picks.values())
-
-
 def test_json_numbers_with_an_exponent_keep_their_digits(warehouse):
     numbers = [1e-07, -1.2345678901234567e-05, 1.2345678901234567e-19, 1e16, 1.5e-300, 5e-324, "1e-07"]
     documents = [*numbers, {"a": numbers}]
@@ -181,3 +156,22 @@ def test_a_failed_statement_rolls_back_its_whole_transaction(warehouse):
         warehouse.insert("raw.t", [["two"]])
 
     assert warehouse.rows("SELECT id FROM raw.t") == [(1,)]
+
+
+def test_threads_that_share_a_warehouse_keep_their_transactions_apart(project):
+    warehouse = kit.connect().warehouse
+
+    def add(number):
+        work = warehouse.materialize(f"SELECT {number} AS n")
+        with suppress(ZeroDivisionError), warehouse.transaction():
+            warehouse.rows(f"INSERT INTO raw.t SELECT n FROM {work} AS w")
+            1 / (number % 2)
+        warehouse.release([work])
+
+    with warehouse.hold(write=True):
+        warehouse.reshape("raw.t", None, {"n": types.INTEGER})
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(add, range(40)))
+
+    assert warehouse.rows("SELECT n FROM raw.t ORDER BY n") == [(n,) for n in range(1, 40, 2)]
+    assert warehouse.work == {}

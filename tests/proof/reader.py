@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import closing
@@ -81,3 +83,21 @@ def hold_again_and_again(root, news):
             if value not in seen:
                 seen.add(value)
                 news.send(value)
+
+
+def add_beside_a_reader(root, file, times):
+    """Add one to raw.t again and again, from a project of its own, each time with a reader on the file."""
+    root.mkdir()
+    (root / "kit.toml").write_text(f'[targets.dev]\nengine = "duckdb"\npath = "{file}"\n')
+    project = load_project(root)
+    reading = (
+        "import fcntl, sys; held = open(sys.argv[1]); fcntl.lockf(held, fcntl.LOCK_SH); "
+        "print(flush=True); sys.stdin.read()"
+    )
+    with closing(open_warehouse(project, project.target())) as warehouse:
+        for _ in range(times):
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            with subprocess.Popen([sys.executable, "-S", "-c", reading, file], **pipes) as reader:
+                reader.stdout.readline()
+                with warehouse.transaction():
+                    warehouse.rows("UPDATE raw.t SET n = n + 1")

@@ -1,10 +1,7 @@
 """A DuckDB file, attached for each operation and free in between."""
 
-import os
 import re
 import threading
-import time
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from decimal import Context, Decimal
@@ -14,13 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 import duckdb
 import msgspec
-from filelock import FileLock, Timeout
 
 from kit.engines.base import CommitUnknownError, Shape, Warehouse
 from kit.engines.duckdb.dialect import SORTED_JSON, DuckDBDialect
+from kit.engines.duckdb.file import DatabaseFile
 from kit.project.config import Project, Target
-from kit.project.context import current_run
-from kit.project.errors import ConfigError, WarehouseError
+from kit.project.errors import WarehouseError
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -30,7 +26,10 @@ ROW_GROUP = 122_880  # the rows that DuckDB stores together
 _DIALECT = DuckDBDialect()
 _TYPES = {name: type_ for type_, name in _DIALECT.type_names.items()}
 # File locks do not part two holders in one process.
-_in_process: defaultdict[Path, threading.RLock] = defaultdict(threading.RLock)
+_in_process: dict[Path, threading.RLock] = {}
+_WORK = '"memory"."main"."work_'
+_DDL = re.compile(r"\s*(CREATE|ALTER|DROP|ROLLBACK)\b(?! SCHEMA IF NOT)", re.IGNORECASE)
+_DDL_TARGET = re.compile(r'[A-Z ]+ (?:TABLE|VIEW)[A-Z ]* "(\w+)"\."(\w+)"(?![."]| RENAME TO)')
 
 
 def scratch_connection(folder: Path) -> duckdb.DuckDBPyConnection:
@@ -44,9 +43,9 @@ def scratch_connection(folder: Path) -> duckdb.DuckDBPyConnection:
             "temp_directory": str(folder / "spill"),
         }
     )
-    connection.execute(
-        "SET GLOBAL TimeZone = 'UTC'; PRAGMA disable_progress_bar; SET python_enable_replacements = false"
-    )
+    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET python_enable_replacements = false")
+    with suppress(duckdb.InvalidInputException):  # in Jupyter without ipywidgets, where there is no bar
+        connection.execute("PRAGMA disable_progress_bar")
     if not duckdb.__version__.startswith("1."):  # `n % 0` is null in DuckDB 1, and in the kit's Snowflake SQL
         connection.execute("SET GLOBAL error_on_division_by_zero = false")
     return connection
@@ -54,19 +53,17 @@ def scratch_connection(folder: Path) -> duckdb.DuckDBPyConnection:
 
 class DuckDBWarehouse(Warehouse):
     dialect = _DIALECT
-    transactional_ddl = True
+    transactional_ddl = hold_is_snapshot = True
 
     def __init__(self, project: Project, target: Target) -> None:
         super().__init__(project, target)
-        self.path = (project.root / Path(target.path or f".kit/{target.name}.duckdb").expanduser()).resolve()
-        if "?" in str(self.path):  # it takes the rest for a URL's query, and misplaces its log
-            raise ConfigError(
-                f"DuckDB cannot use a path that holds ?: {self.path}",
-                next_step="Rename the folder, or set `path`.",
-            )
+        self.file = DatabaseFile(project, target)
+        self.path = self.file.path
+        self._lock = _in_process.setdefault(self.path, threading.RLock())
         self._connection: duckdb.DuckDBPyConnection | None = None
-        self._held_for_writing: bool | None = None
-        self._compares_json = self._in_transaction = False
+        self._holder: int | None = None  # the thread for which the file is attached
+        self._writable = self._compares_json = self._in_transaction = False
+        self._shapes: dict[str, Shape] | None = None  # kept while the file is attached
         self._numbers = count(1)
 
     @property
@@ -74,102 +71,81 @@ class DuckDBWarehouse(Warehouse):
         return self.path
 
     def stamp(self) -> object | None:
-        with suppress(OSError):
-            file = self.path.stat()
-            # A commit may sit in the log alone; and a coarse clock would hide a second commit.
-            if file.st_mtime_ns % 10**7 and not Path(f"{self.path}.wal").exists():
-                return file.st_ino, file.st_size, file.st_mtime_ns
-        return None
+        return self.file.stamp()
 
     @property
     def connection(self) -> duckdb.DuckDBPyConnection:
-        if self._connection is None:
-            self._connection, self._compares_json = scratch_connection(self.folder), False
-            if self.target.memory_limit:
-                self._connection.execute(
-                    f"SET memory_limit = {self.dialect.string(self.target.memory_limit)}"
-                )
-        return self._connection
+        with self._lock:
+            if self._connection is None:
+                connection = scratch_connection(self.folder)
+                limit = self.target.memory_limit or _default_memory_limit(connection)
+                connection.execute(f"SET memory_limit = {self.dialect.string(limit)}")
+                self._connection, self._compares_json = connection, False
+            return self._connection
 
     @contextmanager
     def hold(self, write: bool = False) -> Iterator[None]:
-        with _in_process[self.path]:
-            if self._held_for_writing is not None:
-                assert self._held_for_writing or not write, "cannot write inside a hold for reading"
-                yield
-                return
-            with self._errors():
-                self._attach(write)
-            self._held_for_writing = write
+        if self._holder == threading.get_ident():
+            assert self._writable or not write, "cannot write inside a hold for reading"
+            yield
+            return
+        with self._lock:
             try:
+                with self._errors():
+                    self._attach(write)
+                self._holder, self._writable = threading.get_ident(), write
                 yield
-            finally:
-                self._held_for_writing = None
                 self._detach()
+            except BaseException:  # not `finally`: Ctrl-C may have cut the first detach short
+                self._detach()
+                raise
 
     def _attach(self, write: bool) -> None:
+        execute, string = self.connection.execute, self.dialect.string
         if write and not self.path.exists():
-            self._create_file()
-        statement = f"ATTACH {self.dialect.string(str(self.path))} AS {CATALOG} (READ_ONLY {not write})"
+            self.file.create(lambda new: execute(f"ATTACH {string(str(new))} AS {CATALOG}; DETACH {CATALOG}"))
+        source = f"{string(str(self.path))} AS {CATALOG} (READ_ONLY {not write})"
         if not self.path.exists():
-            statement = f"ATTACH ':memory:' AS {CATALOG}"
-        siblings = _join_run()
-        # A waiter keeps the turnstile, so that a stream of readers cannot starve a writer.
-        turnstile = self._turnstile()
-        began = since = time.monotonic()
-        try:
-            while True:
-                with suppress(Timeout):
-                    turnstile.acquire(blocking=False)
-                if turnstile.is_locked or time.monotonic() - began > 1:
-                    try:
-                        self.connection.execute(f"{statement}; USE {CATALOG}")
-                        return
-                    except duckdb.IOException as error:
-                        holder = re.search(r"(?:held|open) in\s+(.*?\(PID (\d+)\))", str(error), re.DOTALL)
-                        if not holder and not re.search("Could not set lock|another process", str(error)):
-                            raise
-                    if holder and siblings and (siblings / holder[2]).exists():
-                        since = time.monotonic()
-                    elif time.monotonic() - since > self.target.lock_wait:
-                        raise WarehouseError(
-                            f"{self.path} is held by {holder[1] if holder else 'another program'}, "
-                            f"still after {self.target.lock_wait:g} s.",
-                            "The warehouse is unchanged by this call.",
-                            "Close that program's connection, or raise lock_wait for the target; then try again.",
-                        )
-                time.sleep(0.01)
-        finally:
-            turnstile.release(force=True)
-
-    def _turnstile(self) -> FileLock:
-        return FileLock(self.project.private("locks") / f"{self.target.name}.turnstile")
-
-    def _create_file(self) -> None:
-        """Under another name first: DuckDB cannot open a file whose creation was cut short."""
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        with self._turnstile():
-            if not self.path.exists():
-                partial = self.path.with_name(self.path.name + ".new")
-                partial.unlink(missing_ok=True)
-                self.connection.execute(f"ATTACH {self.dialect.string(str(partial))} AS made; DETACH made")
-                partial.replace(self.path)
+            source = f"':memory:' AS {CATALOG}"
+        self.file.open(lambda: execute(f"ATTACH {source}; USE {CATALOG}"), write)
+        self.file.unlock()
 
     def _detach(self) -> None:
+        """Free the file, from whatever state an error or an interrupt left."""
+        self._holder = self._shapes = None
+        self.file.unlock()
         if self._connection is None:
             return
+        self._roll_back()
         try:
-            self._connection.execute(f"USE memory; DETACH {CATALOG}")
+            self._connection.execute(f"USE memory; DETACH DATABASE IF EXISTS {CATALOG}")
         except duckdb.Error:
             # A failed checkpoint loses nothing: what was committed is in the log beside the file.
-            self.close()
+            self._disconnect()
+
+    def _roll_back(self) -> None:
+        if self._in_transaction:
+            self._shapes = None
+            with suppress(duckdb.Error):  # it may have ended, or never begun
+                self.connection.execute("ROLLBACK")
+            self._in_transaction = False
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
         try:
             yield
+        except duckdb.OutOfMemoryException as error:
+            raise WarehouseError(
+                "DuckDB: " + str(error).partition("\n")[0],
+                next_step=f"Raise memory_limit under [targets.{self.target.name}], or free disk space.",
+            ) from None
         except (duckdb.Error, OSError) as error:
             raise WarehouseError("DuckDB: " + str(error).partition("\n\nLINE ")[0]) from None
+        except RuntimeError as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):  # how DuckDB reports Ctrl-C
+                self.connection.interrupt()  # or its threads would go on with the query
+                raise error.__cause__ from None
+            raise
 
     def _connection_for(self, sql: str) -> duckdb.DuckDBPyConnection:
         connection = self.connection
@@ -184,24 +160,41 @@ class DuckDBWarehouse(Warehouse):
             if self._in_transaction:
                 yield
                 return
-            self.rows("BEGIN")
-            self._in_transaction = True
             try:
+                self._in_transaction = True
+                self.rows("BEGIN")
                 yield
-            except BaseException:
-                with suppress(WarehouseError):
-                    self.rows("ROLLBACK")
-                raise
-            finally:
+                try:
+                    self.rows("COMMIT")
+                except WarehouseError as error:
+                    raise CommitUnknownError(error.cause) from None
                 self._in_transaction = False
-            try:
-                self.rows("COMMIT")
-            except WarehouseError as error:
-                raise CommitUnknownError(error.cause) from None
+            except BaseException:
+                self._roll_back()
+                raise
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         with self.hold(), self._errors():
-            return self._connection_for(sql).execute(sql).fetchall()
+            if self._shapes is None or not _DDL.match(sql) or _WORK in sql.partition(" AS ")[0]:
+                return self._connection_for(sql).execute(sql).fetchall()
+            shapes, self._shapes = self._shapes, None
+            found = self._connection_for(sql).execute(sql).fetchall()
+            if changed := _DDL_TARGET.match(sql):
+                self._shapes = self._with_current_shape(
+                    shapes, changed[1], changed[2], sql.startswith("DROP")
+                )
+            return found
+
+    def _with_current_shape(
+        self, shapes: dict[str, Shape], schema: str, name: str, dropped: bool
+    ) -> dict[str, Shape]:
+        """Listing every table's columns again would make each publish cost more as a project grows."""
+        table = f"{schema}.{name}".lower()
+        shapes.pop(table, None)
+        if not dropped and schema.lower() in self.schemas:
+            described = self.connection.execute(f"DESCRIBE {self.dialect.table(table)}").fetchall()
+            shapes[table] = {column.lower(): _stored_type(type_) for column, type_, *_ in described}
+        return shapes
 
     def arrow(self, sql: str) -> "pa.Table":
         with self.hold(), self._errors():
@@ -234,14 +227,17 @@ class DuckDBWarehouse(Warehouse):
         return count if distinct == count else None
 
     def shapes(self) -> dict[str, Shape]:
-        schemas = ", ".join(map(self.dialect.string, [*self.project.layers, "_kit"]))
-        found: dict[str, Shape] = {}
-        for table, column, type_ in self.rows(
-            "SELECT lower(schema_name || '.' || table_name), lower(column_name), data_type FROM duckdb_columns() "
-            f"WHERE database_name = '{CATALOG}' AND lower(schema_name) IN ({schemas}) ORDER BY column_index"
-        ):
-            found.setdefault(table, {})[column] = _TYPES.get(type_) or type_.lower().replace(",", ", ")
-        return found
+        with self.hold():
+            if self._shapes is None:
+                found: dict[str, Shape] = {}
+                for table, column, type_ in self.rows(
+                    "SELECT lower(schema_name || '.' || table_name), lower(column_name), data_type "
+                    f"FROM duckdb_columns() WHERE database_name = '{CATALOG}' AND lower(schema_name) IN "
+                    f"({', '.join(map(self.dialect.string, self.schemas))}) ORDER BY column_index"
+                ):
+                    found.setdefault(table, {})[column] = _stored_type(type_)
+                self._shapes = found
+            return dict(self._shapes)
 
     def describe(self, sql: str) -> dict[str, Any]:
         from kit.engines.ibis_internals import DuckDBType
@@ -256,32 +252,41 @@ class DuckDBWarehouse(Warehouse):
         return self._create("TABLE", select)
 
     def _create(self, kind: str, select: str) -> str:
-        relation = f'"memory"."main"."work_{next(self._numbers)}"'
-        self.rows(f"CREATE {kind} {relation} AS {select}")
-        self.work[relation] = kind
+        relation = f'{_WORK}{next(self._numbers)}"'
+        try:
+            self.work[relation] = kind
+            self.rows(f"CREATE {kind} {relation} AS {select}")
+        except BaseException:
+            with suppress(WarehouseError):
+                self.release([relation])
+            raise
         return relation
 
     def release(self, relations: Iterable[str]) -> None:
-        with _in_process[self.path], self._errors():
-            for relation in relations:
-                if kind := self.work.pop(relation, None):
-                    self.connection.execute(f"DROP {kind} {relation}")
+        with self._lock, self._errors():
+            for relation in list(relations):
+                if kind := self.work.get(relation):
+                    self.connection.execute(f"DROP {kind} IF EXISTS {relation}")
+                    del self.work[relation]
 
-    def close(self) -> None:
-        connection, self._connection, self.work = self._connection, None, {}
-        if connection is not None:
-            connection.close()
+    def _disconnect(self) -> None:
+        with self._lock:
+            connection, self._connection, self.work = self._connection, None, {}
+            if connection is not None:
+                connection.close()
 
 
-def _join_run() -> Path | None:
-    """List this process among its run's stages, which wait for each other without a limit."""
-    run = current_run()
-    if run is None:
-        return None
-    siblings = Path(run.folder) / ".processes"
-    siblings.mkdir(exist_ok=True)
-    (siblings / str(os.getpid())).touch()
-    return siblings
+def _default_memory_limit(connection: duckdb.DuckDBPyConnection) -> str:
+    """Work tables spill to disk only past the limit. DuckDB's own is 80% of the machine's memory,
+    which two stages at once would overrun: take 30% of that, but no less than 1 GiB where there is one."""
+    [(shown,)] = connection.execute("SELECT current_setting('memory_limit')").fetchall()
+    number, unit = shown.split()
+    gib = float(number) * {"GiB": 1, "TiB": 1024}.get(unit, 0)
+    return f"{max(1, 0.3 * gib):.1f} GiB" if gib > 1 else shown
+
+
+def _stored_type(name: str) -> str:
+    return _TYPES.get(name) or name.lower().replace(",", ", ")
 
 
 def _plain_number(spelling: str) -> int | Decimal:

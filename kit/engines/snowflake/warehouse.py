@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from threading import Event
+from threading import Event, RLock
 from typing import TYPE_CHECKING, Any
 
 from kit.engines.base import CommitUnknownError, Shape, Warehouse, physical
@@ -34,12 +34,14 @@ _numbers = count(1)
 
 class SnowflakeWarehouse(Warehouse):
     dialect = SnowflakeDialect()
-    transactional_ddl = False
+    transactional_ddl = hold_is_snapshot = False
+    has_stages = True
 
     def __init__(self, project: Project, target: Target, layer: str | None = None, tag: str = "") -> None:
         super().__init__(project, target)
         self.layer, self.tag = layer, tag
         self.database = self.dialect.name(target.database or "")
+        self._lock = RLock()  # a session has one transaction, whichever thread uses it
         self._session: Any = None
         self._end_session: Any = lambda: None
         self._in_transaction = self._has_stage = False
@@ -82,6 +84,10 @@ class SnowflakeWarehouse(Warehouse):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        with self._lock:
+            yield from self._transaction()
+
+    def _transaction(self) -> Iterator[None]:
         self.rows("BEGIN")
         self._in_transaction = True
         try:
@@ -98,8 +104,10 @@ class SnowflakeWarehouse(Warehouse):
             self._in_transaction = False
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        assert not (self._in_transaction and sql.startswith(("CREATE", "ALTER", "DROP"))), "DDL would commit"
-        with self._cursor() as cursor:
+        with self._lock, self._cursor() as cursor:
+            assert not (self._in_transaction and sql.startswith(("CREATE", "ALTER", "DROP"))), (
+                "DDL would commit"
+            )
             return cursor.execute(sql).fetchall()
 
     def batches(self, sql: str) -> Iterator["pa.RecordBatch"]:
@@ -178,7 +186,7 @@ class SnowflakeWarehouse(Warehouse):
             del self.work[relation]
             self.rows(f"DROP TABLE IF EXISTS {relation}")
 
-    def close(self) -> None:
+    def _disconnect(self) -> None:
         self._forget_session()
         self._end_session()
 
@@ -275,7 +283,7 @@ def _locked(guard: Warehouse) -> Iterator[None]:
 
     def renew() -> None:
         while not done.wait(_LOCK_RENEWAL):
-            take_lock(guard)
+            guard.session.connection.cursor().execute("UPDATE _kit.head SET commit_id = commit_id")
 
     with guard.transaction(), ThreadPoolExecutor(1) as pool:
         take_lock(guard)
