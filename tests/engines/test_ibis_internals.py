@@ -36,7 +36,8 @@ def test_the_hooks_are_where_the_kit_expects_them():
         assert {"SIMPLE_OPS", "to_sqlglot", "visit_node", "visit_NonNullLiteral", "if_"} <= set(dir(compiler))
     rewrites = ibis_internals.SnowflakeCompiler.rewrites
     assert any(rule is ibis_internals.exclude_unsupported_window_frame_from_ops for rule in rewrites)
-    assert str(ibis_internals.DuckDBType.from_string("DECIMAL(9,2)[]")) == "array<decimal(9, 2)>"
+    assert str(ibis_internals.ibis_type("DECIMAL(9,2)[]")) == "array<decimal(9, 2)>"
+    assert ibis_internals.ibis_type('"NULL"').is_null()
 
 
 def test_only_the_adapter_imports_ibis_sql_layer():

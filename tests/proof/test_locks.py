@@ -58,7 +58,7 @@ def another_program(read_only):
         import duckdb, sys
         held = duckdb.connect('.kit/dev.duckdb', {read_only})
         for _ in sys.stdin:
-            print(held.sql('SELECT SUM(n) FROM raw.t').fetchone()[0], flush=True)"""
+            print(held.execute('SELECT SUM(n) FROM raw.t').fetchone()[0], flush=True)"""
     with subprocess.Popen(
         [sys.executable, "-c", holding], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
     ) as holder:

@@ -141,11 +141,11 @@ class DuckDBWarehouse(Warehouse):
             ) from None
         except (duckdb.Error, OSError) as error:
             raise WarehouseError("DuckDB: " + str(error).partition("\n\nLINE ")[0]) from None
-        except RuntimeError as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):  # how DuckDB reports Ctrl-C
-                self.connection.interrupt()  # or its threads would go on with the query
-                raise error.__cause__ from None
-            raise
+        except (KeyboardInterrupt, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and str(error) != "Query interrupted":  # DuckDB's Ctrl-C
+                raise
+            self.connection.interrupt()  # or its threads would go on with the query
+            raise KeyboardInterrupt from None
 
     def _connection_for(self, sql: str) -> duckdb.DuckDBPyConnection:
         connection = self.connection
@@ -240,10 +240,10 @@ class DuckDBWarehouse(Warehouse):
             return dict(self._shapes)
 
     def describe(self, sql: str) -> dict[str, Any]:
-        from kit.engines.ibis_internals import DuckDBType
+        from kit.engines.ibis_internals import ibis_type
 
         described = self.rows(f"DESCRIBE SELECT * FROM ({sql}) AS described")
-        return {name.lower(): DuckDBType.from_string(type_) for name, type_, *_ in described}
+        return {name.lower(): ibis_type(type_) for name, type_, *_ in described}
 
     def ingest(self, select: str, shape: Shape) -> str:
         return self._create("VIEW", select)

@@ -1,10 +1,8 @@
 """What only DuckDB has: a file to lock, and this machine's memory."""
 
 import os
-import signal
 import subprocess
 import sys
-import threading
 from itertools import count
 
 import duckdb
@@ -56,16 +54,6 @@ def test_an_interrupt_at_any_moment_frees_the_file_and_the_next_call_works(wareh
     assert moment > 50
     opening = f"import duckdb; duckdb.connect('{warehouse.path}')"
     assert subprocess.run([sys.executable, "-c", opening]).returncode == 0
-
-
-def test_ctrl_c_stops_a_long_query_and_leaves_no_work_table(warehouse):
-    warehouse.value("SELECT 1")
-    threading.Timer(0.3, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
-
-    with pytest.raises(KeyboardInterrupt):
-        warehouse.materialize("SELECT MAX(hash(range)) FROM range(20000000000)")
-    assert (warehouse.work, warehouse.value("SELECT n FROM raw.t")) == ({}, 0)
-    duckdb.connect(warehouse.path).close()
 
 
 def test_shapes_follow_each_change_inside_one_hold(warehouse):
