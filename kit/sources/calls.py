@@ -3,33 +3,30 @@
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import fields
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from functools import cache, wraps
+from typing import Annotated, Any, ParamSpec, TypeVar, get_origin, get_type_hints
+
+import msgspec
+from msgspec import Meta
 
 from kit.project.errors import ConfigError, KitError, nearest
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_DICTS = {
-    "add",
-    "claims",
-    "config",
-    "fields",
-    "form",
-    "headers",
-    "params",
-    "rename",
-    "storage_options",
-    "types",
-}
+Dict = Annotated[Mapping[Any, Any] | None, Meta(description="a dict")]
+Function = Annotated[Callable[[Any], Any] | None, Meta(description="a function")]
+_DICTS = ("config", "storage_options", "types")  # these take a dict, however they are annotated
 
 
 def checked(function: Callable[Arguments, Result], also: Collection[str] = ()) -> Callable[Arguments, Result]:
+    """Check each call's option names, and the value of each argument that is annotated as
+    `Annotated[type, Meta(description="what it takes")]`."""
+
     @wraps(function)
     def wrapper(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
         signature, called = inspect.signature(function), f"{function.__name__.lower()}()"
-        valid = {*signature.parameters, *also} - {"self", "options", "client", "job"}
+        valid = {*signature.parameters, *also} - {"self", "options"}
         for name in sorted(options.keys() - valid):
             raise ConfigError(f"{called} has no option {name}. {nearest(name, valid)}")
         try:
@@ -41,11 +38,28 @@ def checked(function: Callable[Arguments, Result], also: Collection[str] = ()) -
                 raise ConfigError(
                     f"{called} has ... as `{name}`.", next_step="Put the API's own name for it there."
                 )
-            if name in _DICTS and value and not isinstance(value, Mapping):
-                raise ConfigError(f"{called} takes a dict as `{name}`, not a {type(value).__name__}.")
+            if wanted := _described(function).get(name):
+                _check(called, name, value, wanted)
         return function(*args, **options)
 
     return wrapper
+
+
+@cache
+def _described(function: Callable[..., Any]) -> dict[str, Any]:
+    hints = get_type_hints(function, include_extras=True)
+    return dict.fromkeys(_DICTS, Dict) | {
+        n: hint for n, hint in hints.items() if get_origin(hint) is Annotated
+    }
+
+
+def _check(called: str, name: str, value: Any, wanted: Any) -> None:
+    try:
+        msgspec.convert(list(value) if isinstance(value, range) else value, wanted)
+    except msgspec.ValidationError as error:
+        mistyped = f", not a {type(value).__name__}" if "got `" in str(error) else ""
+        description = wanted.__metadata__[-1].description
+        raise ConfigError(f"{called} takes {description} as `{name}`{mistyped}.") from None
 
 
 def with_options(settings: Any) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:

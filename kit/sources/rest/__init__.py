@@ -1,41 +1,106 @@
 """`kit.api`: any REST API as a source, or as the receiver of reverse ETL."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
+from __future__ import annotations
 
-from kit.project.credentials import register_sent
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
 from kit.project.errors import ConfigError
-from kit.project.secrets import reveal, scrub
-from kit.sources.calls import checked, with_options
-from kit.sources.rest.auth import Auth, basic
-from kit.sources.rest.client import Client, query_of
-from kit.sources.rest.job import Job
+from kit.project.secrets import scrub
+from kit.sources.base import Duplicates
+from kit.sources.calls import Dict, Function, checked
+from kit.sources.cursor.options import Cursor
+from kit.sources.rest.client import Auth, Client, Session
+from kit.sources.rest.endpoint import Job
+from kit.sources.rest.limiter import RateLimiter
 from kit.sources.rest.messages import text
-from kit.sources.rest.pace import Pace
 from kit.sources.rest.stream import Stream
 from kit.sources.rest.transport import Transport
 from kit.values.times import duration
 
-if TYPE_CHECKING:
-    from kit.sources.rest.sink import Sink
+Count = Annotated[int, Meta(ge=1, description="a whole number above 0")]
+Retries = Annotated[int, Meta(ge=0, description="a whole number, 0 or more")]
+Workers = Annotated[int, Meta(ge=1, le=256, description="a whole number from 1 to 256")]
+CursorOption = Annotated[Cursor | None, Meta(description="a kit.cursor(...)")]
+Paths = Annotated[Iterable[Any] | None, Meta(description="a path or a list of paths")]
+Statuses = Annotated[int | list[int] | None, Meta(description="a list of statuses, such as [404],")]
+Format = Annotated[
+    Literal["json", "jsonl", "csv", "tsv", "xml"] | None, Meta(description="json, jsonl, csv, tsv or xml")
+]
+DuplicatesOption = Annotated[Duplicates, Meta(description='"refuse" or "last"')]
+SchemaChange = Annotated[Literal["evolve", "fail"] | None, Meta(description='"evolve" or "fail"')]
 
 
 class Api:
     def __init__(self, client: Client) -> None:
-        self._client = client
+        self._client, self._base_url = client, Session(client).base_url  # a session checks the settings
 
-    @with_options(Stream)
-    def stream(self, path: str = "", records: Any = None, **options: Any) -> Stream:
+    @checked
+    def stream(
+        self,
+        path: str = "",
+        records: Any = None,
+        *,
+        key: Any = None,
+        params: Dict = None,
+        headers: Dict = None,
+        method: str | None = None,
+        body: Any = None,
+        form: Dict = None,
+        paging: Any = None,
+        cursor: CursorOption = None,
+        parent: Any = None,
+        parent_where: Function = None,
+        meta: Paths = None,
+        format: Format = None,
+        optional: bool = False,
+        ignore: Statuses = None,
+        on_response: Function = None,
+        where: Function = None,
+        add: Dict = None,
+        drop: Paths = None,
+        rename: Dict = None,
+        types: Dict = None,
+        duplicates: DuplicatesOption = "refuse",
+        on_schema_change: SchemaChange = None,
+    ) -> Stream:
         """An endpoint's records, for `stage.load`.
 
-        Request: params, headers, method, body, form, paging, cursor, parent, parent_where.
-        Response: records, meta, format, optional, ignore, on_response.
-        Rows: key, where, add, drop, rename, types, on_schema_change.
-        """
-        return Stream(self._client, path, records, **options)
+        Args:
+            path: Under the base URL. It may hold a query, and placeholders such as {parent.id}.
+            records: The path to the records. Without it, the body is the record or the list of them.
+            key: The field that identifies a record, or a list of them.
+            params: Query parameters. A list repeats one, and None leaves it out.
+            headers: The request's headers.
+            method: The HTTP method. A stream's default is GET, or POST where there is a body.
+            body: A JSON body. Text and bytes go as they are.
+            form: A form, in place of `body`.
+            paging: How to get the next page, from `kit.paging`. False reads one page on purpose.
+            cursor: A `kit.cursor`, to read only what is new.
+            parent: A stream, a list of dicts, a DataFrame or a table. Each of its records gets a request.
+            parent_where: A function that says whether a parent gets a request.
+            meta: Paths to values around the records, to add as columns: a list, or {column: path}.
+            format: "json", "jsonl", "csv", "tsv" or "xml", where the response does not say.
+            optional: Whether the API leaves out the `records` path when it has no records.
+            ignore: Statuses that do not fail the load, such as [404]. Their stored rows stay.
+            on_response: A function of a page that gives "retry", "ignore", "accept", "fail" or None.
+            where: A function that says whether to keep a record.
+            add: Fields to set: {name: a value, text with placeholders, or a function of the record}.
+            drop: Paths of fields to leave out. `*` is any key or part of one, and `**` any depth.
+            rename: New names for top-level fields: {old: new}.
+            types: Column types: {field: an Ibis type's name}.
+            duplicates: "last" keeps the last of differing records that share a key, and does not refuse them.
+            on_schema_change: "fail" stops the stage when a column would be added or widened.
 
-    @with_options(Stream)
+        Example:
+            shop.stream("orders", records="data", key="id", paging=kit.paging.token("next", param="after"))
+        """
+        return Stream(**self._settings(locals()))
+
+    @checked
     def job(
         self,
         path: str,
@@ -47,22 +112,104 @@ class Api:
         download: str = "{job.url}",
         every: Any = "10s",
         deadline: Any = "1h",
-        **options: Any,
+        records: Any = None,
+        key: Any = None,
+        params: Dict = None,
+        headers: Dict = None,
+        method: str | None = "POST",
+        body: Any = None,
+        form: Dict = None,
+        paging: Any = None,
+        cursor: CursorOption = None,
+        parent: Any = None,
+        parent_where: Function = None,
+        meta: Paths = None,
+        format: Format = None,
+        optional: bool = False,
+        ignore: Statuses = None,
+        on_response: Function = None,
+        where: Function = None,
+        add: Dict = None,
+        drop: Paths = None,
+        rename: Dict = None,
+        types: Dict = None,
+        duplicates: DuplicatesOption = "refuse",
+        on_schema_change: SchemaChange = None,
     ) -> Stream:
-        """An export that is submitted at `path`, polled and downloaded. It takes a stream's options too."""
-        ends = _statuses(done), _statuses(failed)
-        job = Job(reveal(poll), status, *ends, reveal(download), duration(every), duration(deadline))
-        options.setdefault("method", "POST")
-        return Stream(self._client, path, job=job, **options)
+        """An export that is submitted, polled and downloaded, for `stage.load`.
 
-    def sink(self, path: str = "", batch: int = 500, **options: Any) -> "Sink":
-        """A receiver of rows, for `stage.send`: row, body, method, params, headers, rejected and more."""
-        from kit.sources.rest.sink import Sink
+        Args:
+            path: Where to submit it.
+            poll: Where to ask for its status; by default the Location header. {job.id} is the submission's `id`.
+            status: The path to the status in the reply to a poll.
+            done: The statuses of a finished export, in any case.
+            failed: The statuses of a failed one.
+            download: A path, or a placeholder for a link or a list of links in either reply.
+            every: The longest pause between polls.
+            deadline: How long to wait for the export.
+            <the arguments of a stream>
 
-        return checked(Sink)(self._client, path, batch, **options)
+        Example:
+            shop.job("reports", body={"kind": "orders"}, poll="reports/{job.id}", download="{job.result.url}")
+        """
+        settings = self._settings(locals())
+        for name in ("poll", "status", "done", "failed", "download", "every", "deadline"):
+            del settings[name]
+        seconds = duration(every).total_seconds(), duration(deadline).total_seconds()
+        return Stream(
+            **settings, job=Job(poll, status, _statuses(done), _statuses(failed), download, *seconds)
+        )
+
+    @checked
+    def sink(
+        self,
+        path: str = "",
+        batch: Count = 500,
+        *,
+        row: Function = None,
+        body: Function = None,
+        method: str = "POST",
+        params: Dict = None,
+        headers: Dict = None,
+        id_field: str | None = None,
+        id_header: str | None = "Idempotency-Key",
+        rejected: Function = None,
+        max_bytes: float = 9_000_000,
+        name: str | None = None,
+    ) -> Any:
+        """A receiver of rows, for `stage.send`.
+
+        Args:
+            path: Under the base URL.
+            batch: The most rows in a request.
+            row: A function from a row's dict to what is sent for it. JSON columns arrive parsed.
+            body: A function from a batch's list of mapped rows to the JSON body.
+            method: The HTTP method.
+            params: Query parameters.
+            headers: The request's headers.
+            id_field: A field to add to each row, with a key that is the same for that version of the row.
+            id_header: The header with a key that is the same for the same batch. None leaves it out.
+            rejected: A function from the reply's JSON to {position in the batch: reason}.
+            max_bytes: The most bytes of rows in a request.
+            name: What acknowledgements are kept under; by default the method and the address.
+
+        Example:
+            crm.sink("contacts/batch", body=lambda rows: {"contacts": rows})
+        """
+        settings = self._settings(locals())
+        from kit.sources.rest.sink import Sink  # it imports Arrow
+
+        return Sink(**settings)
+
+    def _settings(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in arguments.items() if name != "self"} | {"client": self._client}
 
     def __repr__(self) -> str:
-        return scrub(f"kit.api({self._client.base_url!r})")
+        return scrub(f"kit.api({self._base_url!r})")
+
+
+_SHARED = str(Api.stream.__doc__).partition("{parent.id}.")[2].partition("Example:")[0].strip()
+Api.job.__doc__ = str(Api.job.__doc__).replace("<the arguments of a stream>", _SHARED)
 
 
 def _statuses(given: Any) -> list[str]:
@@ -73,39 +220,41 @@ def _statuses(given: Any) -> list[str]:
 def api(
     base_url: str,
     auth: Auth | list[Auth] | None = None,
-    headers: dict[str, Any] | None = None,
-    params: dict[str, Any] | None = None,
+    headers: Dict = None,
+    params: Dict = None,
     rate: str | float | None = None,
-    workers: int = 16,
+    workers: Workers = 16,
     timeout: Any = 60,
-    retries: int = 5,
+    retries: Retries = 5,
     max_wait: Any = "10m",
     verify: bool | str | Path = True,
 ) -> Api:
-    """An API: where it is, how to sign in, and how hard it may be asked."""
-    url = urlsplit(reveal(str(base_url) if not isinstance(base_url, str) else base_url))
+    """An API: where it is, how to sign in, and how fast it may be asked.
+
+    Args:
+        base_url: The address to which paths are added.
+        auth: A sign-in from `kit.auth`, or a list of them.
+        headers: Headers for every request to this host.
+        params: Query parameters for every request to this host.
+        rate: The most requests in a period, such as "10/s", "100/min" or "50/10s". They are spaced evenly.
+        workers: The most requests at once, up to 256.
+        timeout: Seconds, or a duration, to connect and for each read. A page may take ten of them in all.
+        retries: How often a request is tried again.
+        max_wait: The stage fails if the API asks for a longer wait.
+        verify: A PEM file or folder of private authorities, or False to check no certificate.
+
+    Example:
+        shop = kit.api("https://shop.example.com/v2", kit.auth.bearer(kit.secret("SHOP_TOKEN")), rate="10/s")
+    """
     auths = list(auth) if isinstance(auth, list) else [] if auth is None else [auth]
-    if url.username:
-        auths.append(basic(unquote(url.username), unquote(url.password or "")))
-    shared = {
-        "headers": reveal(dict(headers or {})),
-        "params": query_of(url.query) | reveal(dict(params or {})),
-    }
-    register_sent(shared, unless_harmless=True)
-    base = url._replace(netloc=url.netloc.rpartition("@")[2], query="", fragment="").geturl()
-    if url.scheme not in ("http", "https") or not url.hostname:
-        raise ConfigError(f"{base!r} is not an API's address.", next_step="Start it with https://.")
     if not all(isinstance(one, Auth) for one in auths):
         raise ConfigError(
             "`auth` takes one of kit.auth's sign-ins, such as kit.auth.bearer(token), or a list."
         )
-    if not (isinstance(workers, int) and 1 <= workers <= 256 and isinstance(retries, int) and retries >= 0):
-        raise ConfigError("`workers` is a whole number from 1 to 256, and `retries` is 0 or more.")
     if not (seconds := duration(timeout).total_seconds()):
         raise ConfigError("`timeout` must be more than zero.")
-    pace = Pace(workers, rate, duration(max_wait).total_seconds())
+    limiter = RateLimiter(workers, rate, duration(max_wait).total_seconds())
+    transport = Transport(seconds, workers, verify)
     return Api(
-        Client(
-            base, auths, retries=retries, pace=pace, transport=Transport(seconds, workers, verify), **shared
-        )
+        Client(str(base_url), auths, dict(headers or {}), dict(params or {}), retries, limiter, transport)
     )

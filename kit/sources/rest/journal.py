@@ -10,52 +10,53 @@ import msgspec
 _LENGTH = 8
 
 
-class Entry(msgspec.Struct, kw_only=True):
-    task: str
-    before: int = 0  # records that the task had received before this page
-    received: int = 0
+class _Head(msgspec.Struct, kw_only=True):
+    task: str = ""
     first: bool = False
     last: bool = False
-    ignored: bool = False
-    total: int | None = None
     upcoming: bytes | None = None  # how the next request differs from the first, unless that holds a secret
+
+
+class SavedPage(_Head, kw_only=True):
+    before: int = 0  # records that the task had received before this page
+    received: int = 0
+    continues: bool = False  # it is a later chunk of the same file
+    parts: list[int] = []  # the rows at which a later list of the page starts
+    ignored: int = 0  # the status of a task's first response, if that was ignored
+    total: int | None = None
     seen: list[bytes] = []  # digests by which a repeated request or page is known
+    keys: bytes = b""  # of the records received, as a batch's column
     marks: bytes = b"[]"  # the cursor values that matter, as JSON
     has_cursor: bool = False
     count: int = 0
     columns: dict[str, bytes] = {}
-
-
-class _Head(msgspec.Struct):
-    task: str
-    first: bool
-    last: bool
-    upcoming: bytes | None
+    tombstone_count: int = 0
+    tombstones: dict[str, bytes] = {}
 
 
 class Journal:
     def __init__(self, file: Path) -> None:
         self.file = file
-        self._places: dict[str, list[int]] = {}
+        self._offsets: dict[str, list[int]] = {}
         self._finished: set[str] = set()
         self._resumable: set[str] = set()
         with file.open("a+b") as stored:
-            stored.seek(place := 0)
+            stored.seek(offset := 0)
             while head := _read(stored, _Head):
-                self._index(head, place)
-                place = stored.tell()
-            stored.truncate(place)  # a kill can leave half an entry
-            self._end = place
+                self._index(head, offset)
+                offset = stored.tell()
+            stored.truncate(offset)  # a kill can leave half a page
+            self._end = offset
 
     @contextmanager
-    def appending(self) -> Iterator[Callable[[Entry], None]]:
-        """Gives the function that adds an entry. Each system call lets a worker take the interpreter away."""
+    def appending(self) -> Iterator[Callable[[SavedPage], None]]:
+        """Gives the function that adds a page. It makes one system call, since each gives up the GIL."""
 
-        def append(entry: Entry) -> None:
-            packed = msgspec.msgpack.encode(entry)
+        def append(page: SavedPage) -> None:
+            packed = msgspec.msgpack.encode(page)
             stored.write(len(packed).to_bytes(_LENGTH) + packed)
             stored.flush()
-            self._index(entry, self._end)
+            self._index(page, self._end)
             self._end += _LENGTH + len(packed)
 
         with self.file.open("ab") as stored:
@@ -64,20 +65,20 @@ class Journal:
     def finished(self, task: str) -> bool:
         return task in self._finished and self.file.exists()
 
-    def replay(self, task: str) -> Iterator[Entry]:
+    def replay(self, task: str) -> Iterator[SavedPage]:
         """A task's pages, if it finished or can go on from the last of them."""
         if task in self._finished or task in self._resumable:
             with self.file.open("rb") as stored:
-                for place in self._places[task]:
-                    stored.seek(place)
-                    yield _read(stored, Entry)
+                for offset in self._offsets[task]:
+                    stored.seek(offset)
+                    yield _read(stored, SavedPage)
 
-    def _index(self, entry: Entry | _Head, place: int) -> None:
-        if entry.first:
-            self._places[entry.task] = []
-        self._places[entry.task].append(place)
-        (self._finished.add if entry.last else self._finished.discard)(entry.task)
-        (self._resumable.add if entry.upcoming else self._resumable.discard)(entry.task)
+    def _index(self, head: _Head, offset: int) -> None:
+        if head.first:
+            self._offsets[head.task] = []
+        self._offsets[head.task].append(offset)
+        (self._finished.add if head.last else self._finished.discard)(head.task)
+        (self._resumable.add if head.upcoming else self._resumable.discard)(head.task)
 
 
 def _read(stored: Any, shape: type) -> Any:

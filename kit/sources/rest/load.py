@@ -1,60 +1,67 @@
 """A stream's read as an Extract: its rows in the spool, the slice they replace, and the receipt."""
 
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
 from datetime import datetime
 from typing import Any
 
 from kit.project.context import Notice, TableReceipt
+from kit.project.errors import SourceError
 from kit.project.secrets import scrub
-from kit.sources.base import Extract, Groups, Ranges, Reading, Slice, Whole
+from kit.sources.base import Extract, Groups, Ranges, Reading, Slice, Source, Whole
 from kit.sources.batch import Batch
-from kit.sources.cursor.fingerprint import usable_state
 from kit.sources.naming import spellings
-from kit.sources.rest.client import Tally
+from kit.sources.rest.audit import Miscounts, ReadAgainError
+from kit.sources.rest.client import Session
+from kit.sources.rest.endpoint import Endpoint
 from kit.sources.rest.parents import parent_field
-from kit.sources.rest.reader import CURSOR, PLACES, WINDOW, Reader, Task
-from kit.sources.rest.stream import Stream
+from kit.sources.rest.reader import CURSOR, PLACES, WINDOW, Reader
 from kit.sources.spool import Spool
 from kit.values.names import ORDER
 from kit.values.types import INSTANT
 
 
-def load(stream: Stream, reading: Reading) -> Extract:
-    definition, tally, receipt = stream.definition(), Tally(), TableReceipt(source=scrub(stream.title))
-    reader = Reader(stream, reading, usable_state(reading, definition), tally)
+def load(stream: Endpoint, reading: Reading) -> Extract:
+    session, miscounts = Session(stream.client, (reading.project, reading.target)), Miscounts()
+    fingerprint = stream.fingerprint(session)
+    saved = fingerprint.usable_state(reading)
+    reader = Reader(stream, reading, saved, session.stats, miscounts)
     _clear_folder(reader)
-    spool = open_spool(reader)
-    answered: list[Task] = []
-    with closing(reader.entries(lambda: reading.progress(tally.requests, receipt.received))) as entries:  # type: ignore[type-var]
-        for task, entry in entries:
-            if entry.count:
-                if CURSOR in entry.columns and entry.columns[CURSOR].strip(b"nul\0")[:1] == b'"':
-                    spool.declare(CURSOR, INSTANT)
-                spool.add_batch(Batch(entry.count, entry.columns), task.number * PLACES + entry.before)
-            receipt.received += entry.received
-            if entry.last and not entry.ignored:
-                answered.append(task)
-            if entry.last and entry.total is not None:
-                receipt.declared_total = (receipt.declared_total or 0) + entry.total
-    receipt.requests, receipt.retries = tally.requests, tally.retries
-    receipt.filtered = receipt.received - spool.count
-    scans = [scan for level in _levels(reader) for scan in level.scans.values()]
-    if len(scans) == 1 or (scans and not reader.cursor):
-        receipt.cursor_before, receipt.cursor_after = scans[0].before, scans[0].after
-    state = reader.state()
+    while True:  # each task may ask once to be read again; the journal gives back the others
+        spool, receipt = open_spool(reader), TableReceipt(source=stream.title(session))
+        with suppress(ReadAgainError):
+            parts = _fill(spool, reader, receipt)
+            break
+        shutil.rmtree(spool.folder)
+        reader = Reader(stream, reading, saved, session.stats, miscounts)
+    plans = [plan for level in _levels(reader) for plan in level.plans.values()]
+    if len(plans) == 1 or (plans and not reader.cursor):
+        receipt.cursor_before, receipt.cursor_after = plans[0].before, plans[0].after
+    state, definition = reader.state(), fingerprint.hashes
     is_untouched = reading.scope == "backfill" and reading.on_new_definition == "reset"
     if reading.scope == "backfill" and reading.state:  # the saved cursor still belongs to what it read
         definition = reading.state.get("definition", definition)
+    notices, incomplete = session.stats.notices, None
+    if unread := sum(len(level.unread) for level in _levels(reader)):
+        cause = f"{unread:,} requests got an ignored status that does not say whether they have records"
+        notices[f"{cause}. Their stored rows stay, and the next load asks again."] = "warning"
+        incomplete = SourceError(
+            f"{cause}, so no row of {reading.table} can be deleted.",
+            next_step="Run again later, or leave such parents out with `parent_where`.",
+        )
     return spool.finish(
         order=ORDER if reader.field else None,
-        slice=_replaced(reader, answered),
+        order_limit=min(filter(None, (plan.order_limit for plan in reader.plans.values())), default=None),
+        parts=parts,
+        duplicates=stream.duplicates,
+        slice=_replaced(reader),
+        incomplete=incomplete if reading.scope == "all" else None,
         state=reading.state if is_untouched else {"definition": definition} | state if state else None,
-        rereads=bool(state),
+        rereads=bool(plans),
         receipt=receipt,
-        notices=[Notice(kind, reading.table, scrub(message)) for message, kind in tally.notices.items()],
-        parent=stream.parent if isinstance(stream.parent, Stream) else None,
+        notices=[Notice(kind, reading.table, scrub(message)) for message, kind in notices.items()],
+        parent=stream.parent if isinstance(stream.parent, Source) else None,
     )
 
 
@@ -71,6 +78,28 @@ def open_spool(reader: Reader) -> Spool:
     if reader.by_window and stream.cursor and isinstance(stream.cursor.start, datetime):
         spool.declare(WINDOW, INSTANT)
     return spool
+
+
+def _fill(spool: Spool, reader: Reader, receipt: TableReceipt) -> list[int]:
+    """Gives the place at which each page starts."""
+    parts, stats = [], reader.session.stats
+    with closing(reader.pages(lambda: reader.reading.progress(stats.requests, receipt.received))) as pages:
+        for task, saved in pages:
+            place = task.number * PLACES + saved.before
+            parts += [place] if saved.received and not saved.continues else []
+            parts += [place + saved.tombstone_count + row for row in saved.parts]
+            for batch in (Batch(saved.tombstone_count, saved.tombstones), Batch(saved.count, saved.columns)):
+                if batch.count:
+                    if batch.columns.get(CURSOR, b"").strip(b"nul\0")[:1] == b'"':
+                        spool.declare(CURSOR, INSTANT)
+                    spool.add_batch(batch, place)
+                    place += batch.count
+            receipt.received += saved.received
+            receipt.filtered += saved.received - saved.count
+            if saved.last and saved.total is not None and getattr(reader.stream.paging, "total", None):
+                receipt.declared_total = (receipt.declared_total or 0) + saved.total
+    receipt.requests, receipt.retries = stats.requests, stats.retries
+    return parts
 
 
 def _levels(reader: Reader | None) -> Iterator[Reader]:
@@ -91,18 +120,32 @@ def _clear_folder(reader: Reader) -> None:
             left.unlink()
 
 
-def _replaced(reader: Reader, answered: Sequence[Task]) -> Slice:
-    stream, window = reader.stream, spellings(WINDOW)[1]
-    if not reader.is_partial:
-        return Whole() if answered or stream.parent is not None or reader.cursor else None
+def _replaced(reader: Reader) -> Slice:
+    """The stored rows that the read speaks for. Only a full refresh takes in those of an ignored response."""
+    stream, answered, window = reader.stream, reader.answered, spellings(WINDOW)[1]
+    columns = [spellings(parent_field(name))[1] for name in stream.parent_fields]
+
+    def group(parent: Mapping[str, Any]) -> tuple[Any, ...]:
+        return tuple(parent[name] for name in stream.parent_fields)
+
+    if reader.reading.scope == "all":
+        return Whole() if answered or columns or reader.cursor else None
+    if not (reader.is_partial or any(level.unread for level in _levels(reader.above))):
+        if not reader.ignored:
+            return Whole()
+        return (
+            Groups(columns, [group(task.parent) for task, _ in reader.ignored], outside=True)
+            if columns
+            else None
+        )
     if reader.cursor and stream.key:
         return None
-    if stream.parent is None and reader.by_window:
+    if reader.by_window and stream.parent is None:
         return Ranges(window, [task.window for task in answered if task.window]) if answered else None
     if stream.parent is None:
-        return reader.scans[""].slice(ORDER, keyed=False)
-    columns = [spellings(parent_field(name))[1] for name in stream.parent_fields]
-    groups: list[tuple[Any, ...]] = [
-        (*(task.parent[name] for name in stream.parent_fields), *(task.window or ())[:1]) for task in answered
-    ]
-    return Groups([*columns, window] if reader.by_window else columns, groups) if groups else None
+        return reader.plans[""].slice(ORDER, keyed=False) if answered else None
+    if reader.by_window:
+        groups = [(*group(task.parent), task.window.start) for task in answered if task.window]
+        return Groups([*columns, window], groups) if groups else None
+    groups = list(map(group, [*(task.parent for task in answered), *reader.removed_parents]))
+    return Groups(columns, groups) if groups else None

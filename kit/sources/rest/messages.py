@@ -1,23 +1,27 @@
 """A request, and the page that answers it."""
 
+import codecs
+import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
-from urllib.parse import parse_qsl, quote, unquote_plus, urlencode, urljoin, urlsplit
+from urllib.parse import parse_qs, quote, unquote_plus, urlencode, urljoin, urlsplit
 
 import msgspec
 from msgspec import Raw
+from requests.utils import get_encoding_from_headers
 
 from kit.project.errors import ConfigError, SourceError
 from kit.project.secrets import MASK, scrub
 from kit.sources import paths
 from kit.sources.batch import Batch
 
-PLACES = ("query", "header", "body", "path")
+_ENCODER = msgspec.json.Encoder(decimal_format="number")
 exact = msgspec.json.Decoder(float_hook=Decimal).decode
 
 
@@ -26,6 +30,13 @@ def text(value: Any) -> str:
     if isinstance(value, bool | dict | list):
         return msgspec.json.encode(value).decode()
     return value.isoformat() if isinstance(value, date) else str(value)
+
+
+def to_body(value: Any) -> bytes:
+    try:
+        return _ENCODER.encode(value)
+    except TypeError as error:
+        raise ConfigError(f"A request's body is not JSON: {error}.") from None
 
 
 def segment(value: Any) -> str:
@@ -39,6 +50,11 @@ def encoded(params: Mapping[str, Any]) -> str:
     listed = {name: value if isinstance(value, list | tuple) else [value] for name, value in params.items()}
     pairs = [(name, text(one)) for name, values in listed.items() for one in values if one is not None]
     return urlencode(pairs, quote_via=quote, safe="$,:")
+
+
+def query_of(query: str) -> dict[str, Any]:
+    listed = parse_qs(query, keep_blank_values=True)
+    return {name: values if values[1:] else values[0] for name, values in listed.items()}
 
 
 def same_site(home: str, url: str) -> bool:
@@ -82,7 +98,7 @@ class Request:
         url = self.url
         for name, value in self.slots.items():
             url = url.replace(f"{{{name}}}", segment(value))
-        written = dict(parse_qsl(urlsplit(url).query, keep_blank_values=True))
+        written = query_of(url.partition("?")[2])
         query = encoded({n: v for n, v in {**(defaults or {}), **self.params}.items() if n not in written})
         return url + ("&" if "?" in url else "?") + query if query else url
 
@@ -93,21 +109,20 @@ class Request:
         except ValueError:
             raise SourceError(f"{self!r} gave a link that is no URL: {link[:200]!r}.") from None
         home = same_site(self.url, target.geturl())
-        sent = parse_qsl(urlsplit(page.url).query)
-        # A credential that the link echoes is left out here. It is added again only for its own host.
-        pairs = [
-            pair
-            for pair in target.query.split("&")
-            for name, _, value in [map(unquote_plus, pair.partition("="))]
-            if not ((name, value) in sent and scrub(value) != value)
-        ]
+        sent, linked = query_of(urlsplit(page.url).query), query_of(target.query)
+        # A secret that the link echoes is taken out. On its own host, the settings that sent it add it
+        # again; one that came from an earlier link has no such setting, and must stay.
+        stays = query_of(urlsplit(page.request.url).query) if home else {}
+        echoed = {n for n, v in linked.items() if n not in stays and sent.get(n) == v and scrub(v) != v}
+        pairs = [one for one in target.query.split("&") if unquote_plus(one.partition("=")[0]) not in echoed]
         url = target._replace(query="&".join(pairs)).geturl()
         if not home:
             return Request("GET", url)
-        kept = {
-            name: value for name, value in self.params.items() if keep_params or MASK in scrub(text(value))
-        }
+        kept = {n: v for n, v in self.params.items() if keep_params or MASK in scrub(text(v))}
         return replace(self, url=url, params=kept)
+
+    def digest(self) -> bytes:
+        return hashlib.sha1(scrub(repr((self.address(), self.headers, self.body))).encode()).digest()
 
     def __repr__(self) -> str:
         return scrub(f"{self.method} {self.address()}")
@@ -130,15 +145,31 @@ class Page:
     headers: Mapping[str, str]  # names in any case
     content: bytes
     format: str | None = None
+    verdict: str | None = None  # "ignore" or "accept", where the stream's `ignore` or `on_response` said so
+    redirects: tuple[int, ...] = ()  # the statuses that led here
     # Once its records have been found: them as a JSON array, and as columns.
     array: bytes | Raw = b"[]"
     batch: Batch = field(default_factory=lambda: Batch(0, {}))
+    lists: Sequence[int] = ()  # their lengths, where a `*` in the path found several
+    upcoming: Request | None = None  # for the next page
+
+    @property
+    def encoding(self) -> str | None:
+        """The charset that the response names. As in a browser, an unknown one counts as none."""
+        if "charset" in (kind := self.headers.get("Content-Type", "").lower()):
+            with suppress(LookupError):
+                return codecs.lookup(get_encoding_from_headers({"content-type": kind}) or "").name
+        return None
+
+    @property
+    def ignored(self) -> bool:
+        return self.verdict == "ignore"
 
     @cached_property
     def document(self) -> Raw:
-        from kit.sources.rest.formats import whole
+        from kit.sources.rest import formats
 
-        return whole(self)
+        return formats.whole(self)
 
     @cached_property
     def members(self) -> dict[str, Raw]:

@@ -3,16 +3,23 @@
 Your own needs one method, `next_request(sent, page)`, which gives the next request or None.
 """
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from kit.project.errors import ConfigError, SourceError
 from kit.sources.calls import checked
-from kit.sources.rest.messages import PLACES, Page, Request
+from kit.sources.rest.messages import Page, Request
+from kit.sources.rest.signs import next_in_header
 
 __all__ = ["link", "link_header", "offset", "page", "token"]
+
+Into = Annotated[Literal["query", "header", "body", "path"], Meta(description="query, header, body or path")]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,13 +27,11 @@ class Paging:
     param: str = ""
     size_param: str | None = None
     size: int | None = None
-    total: Any = None  # the path to the count of all records
-    more: Any = None  # the path to a flag that is false on the last page
+    total: Any = None  # the path to the count of all records; None looks for one, and False does not
+    more: Any = None  # the path to a flag that is false on the last page; None and False likewise
     into: str = "query"
 
     def __post_init__(self) -> None:
-        if self.into not in PLACES:
-            raise ConfigError(f"`into` is one of {', '.join(PLACES)}, not {self.into!r}.")
         if self.size_param and not self.size:
             raise ConfigError("`size_param` needs a `size`.")
 
@@ -37,11 +42,11 @@ class Paging:
         return request.set(self.size_param, self.size, "query" if in_query else self.into)
 
     def says_more(self, page: Page) -> bool | None:
-        if self.more is None:
+        if not self.more:
             return None
         if (flag := page.get(self.more)) is None and page.count:
             raise SourceError(f"{page!r} with nothing at {self.more}.", next_step="Correct `more`.")
-        return flag not in (None, False, "false", "0", "")
+        return str(flag).lower() not in ("none", "false", "0", "")
 
     def onward(self, page: Page, found: Any) -> bool:
         """Whether a token or link leads on. 0 is a token like any other."""
@@ -77,13 +82,6 @@ class Link(Paging):
         return sent.follow(str(found), page, self.keep_params) if self.onward(page, found) else None
 
 
-def next_in_header(page: Page) -> str | None:
-    for target, options in re.findall(r"<([^<>]*)>([^<]*)", page.headers.get("Link", "")):
-        if re.search(r'(?i)\brel\s*=\s*(?:"[^"]*?\b)?next\b(?!-)', options):
-            return target
-    return None
-
-
 @dataclass(frozen=True, kw_only=True)
 class Counting(Paging):
     """It ends on an empty page or at the total, never on a short page."""
@@ -100,7 +98,7 @@ class Counting(Paging):
         more = self.says_more(page)
         if self.pages is not None and (pages := count_at(page, self.pages)) is not None:
             more = following - self.start < pages
-        if more is None and self.total is not None and not self.by_records:
+        if more is None and self.total and not self.by_records:
             more = page.count > 0 or following - self.start < self._most_pages(page)
         onward = page.count > 0 if more is None else more
         return sent.set(self.param, following, self.into) if onward else None
@@ -127,14 +125,27 @@ def token(
     path: Any,
     param: str,
     *,
-    into: str = "query",
+    into: Into = "query",
     size_param: str | None = None,
     size: int | None = None,
     total: Any = None,
     more: Any = None,
 ) -> Token:
-    """Send back a value from the body, from a header ("header:Name") or from the last record ("last:id")."""
-    return Token(path=path, param=param, into=into, size_param=size_param, size=size, total=total, more=more)
+    """Send back a token from each page, until it is missing, null or empty.
+
+    Args:
+        path: The token's path in the body, "header:Name", or "last:id" for a field of the last record.
+        param: The parameter that carries the token.
+        into: Where it goes: "query", "header", "body" (`param` is then a dotted path) or "path" (as {param}).
+        size_param: The parameter that carries `size`.
+        size: The page size to ask for.
+        total: The path to the count of all records. False leaves a count in the response unchecked.
+        more: The path to a flag such as `has_more`. False leaves signs of more pages unchecked.
+
+    Example:
+        kit.paging.token("meta.next", param="after")
+    """
+    return Token(**locals())
 
 
 @checked
@@ -145,14 +156,24 @@ def offset(
     total: Any = None,
     *,
     start: int = 0,
-    into: str = "query",
+    into: Into = "query",
     more: Any = None,
 ) -> Counting:
-    """Send the number of records received so far."""
-    return Counting(
-        param=param, size_param=size_param, size=size, total=total, start=start, into=into, more=more,
-        by_records=True,
-    )  # fmt: skip
+    """Send the number of records received so far, until the total or an empty page.
+
+    Args:
+        param: The parameter that carries the offset.
+        size_param: The parameter that carries `size`.
+        size: The page size to ask for.
+        total: The path to the count of all records. False leaves a count in the response unchecked.
+        start: The first record's offset.
+        into: Where it goes: "query", "header", "body" (`param` is then a dotted path) or "path" (as {param}).
+        more: The path to a flag such as `has_more`. False leaves signs of more pages unchecked.
+
+    Example:
+        kit.paging.offset(size_param="limit", size=500, total="count")
+    """
+    return Counting(**locals(), by_records=True)
 
 
 @checked
@@ -164,23 +185,53 @@ def page(
     total: Any = None,
     *,
     pages: Any = None,
-    into: str = "query",
+    into: Into = "query",
     more: Any = None,
 ) -> Counting:
-    """Send page numbers."""
-    return Counting(
-        param=param, size_param=size_param, size=size, total=total, start=start, into=into, more=more,
-        by_records=False, pages=pages,
-    )  # fmt: skip
+    """Send page numbers, until the total, the count of pages or an empty page.
+
+    Args:
+        param: The parameter that carries the number.
+        start: The first page's number.
+        size_param: The parameter that carries `size`.
+        size: The page size to ask for.
+        total: The path to the count of all records. False leaves a count in the response unchecked.
+        pages: The path to the count of pages.
+        into: Where it goes: "query", "header", "body" (`param` is then a dotted path) or "path" (as {param}).
+        more: The path to a flag such as `has_more`. False leaves signs of more pages unchecked.
+
+    Example:
+        kit.paging.page(size_param="per_page", size=100, pages="header:X-Total-Pages")
+    """
+    return Counting(**locals(), by_records=False)
 
 
 @checked
 def link(path: Any, *, total: Any = None, more: Any = None, keep_params: bool = True) -> Link:
-    """Follow a URL in the body."""
-    return Link(path=path, total=total, more=more, keep_params=keep_params)
+    """Follow a URL in each page's body, until there is none.
+
+    Args:
+        path: The URL's path in the body.
+        total: The path to the count of all records. False leaves a count in the response unchecked.
+        more: The path to a flag such as `has_more`. False leaves signs of more pages unchecked.
+        keep_params: Send again the parameters that the link lacks.
+
+    Example:
+        kit.paging.link("links.next")
+    """
+    return Link(**locals())
 
 
 @checked
-def link_header(*, total: Any = None, keep_params: bool = True) -> Link:
-    """Follow the Link header's `rel="next"`."""
-    return Link(total=total, keep_params=keep_params)
+def link_header(*, total: Any = None, more: Any = None, keep_params: bool = True) -> Link:
+    """Follow the Link header's `rel="next"`, until there is none.
+
+    Args:
+        total: The path to the count of all records. False leaves a count in the response unchecked.
+        more: The path to a flag such as `has_more`. False leaves signs of more pages unchecked.
+        keep_params: Send again the parameters that the link lacks.
+
+    Example:
+        kit.paging.link_header()
+    """
+    return Link(**locals())

@@ -13,8 +13,8 @@ from kit.sources.batch import Batch, Splitter
 from kit.sources.calls import call
 from kit.sources.naming import Names, own, spellings
 from kit.sources.rest import template
+from kit.sources.rest.endpoint import Endpoint
 from kit.sources.rest.messages import exact
-from kit.sources.rest.stream import Stream
 
 CHUNK = 10_000
 
@@ -24,7 +24,7 @@ def parent_field(name: str) -> str:
     return own(spellings(f"parent_{name.lstrip('_')}")[1])
 
 
-def listed(stream: Stream) -> Iterator[tuple[int, Batch]]:
+def listed(stream: Endpoint) -> Iterator[tuple[int, Batch]]:
     """A list of dicts or an Ibis table, as batches with their places."""
     rows = _table_rows(stream.parent) if hasattr(stream.parent, "to_pyarrow_batches") else stream.parent
     if hasattr(rows, "__arrow_c_stream__"):  # pandas, Polars or Arrow
@@ -44,7 +44,7 @@ def _table_rows(table: Any) -> Iterator[dict[str, Any]]:
             yield row | {name: paths.Raw(row[name]) for name in nested if row[name]}
 
 
-def distinct(stream: Stream, batches: Iterable[tuple[int, Batch]]) -> list[dict[str, Any]]:
+def distinct(stream: Endpoint, batches: Iterable[tuple[int, Batch]]) -> list[dict[str, Any]]:
     """One set of values for each request, in the order in which the parents were requested."""
     names = template.names([stream.sent, stream.add], "parent")
     found: dict[str, tuple[int, dict[str, Any]]] = {}
@@ -60,13 +60,23 @@ def distinct(stream: Stream, batches: Iterable[tuple[int, Batch]]) -> list[dict[
     return [values for _, values in sorted(found.values(), key=lambda pair: pair[0])]
 
 
+def keys(stream: Endpoint, tombstones: Batch) -> list[dict[str, Any]]:
+    """The values of deleted parents, if the child asks by the parent's key. Any others may be shared."""
+    parent, names = stream.parent, stream.parent_fields
+    asked, key = ({spellings(parent.renamed(name))[1] for name in one} for one in (names, parent.key))
+    if parent.parent is not None or asked != key:
+        return []
+    rows = zip(*(_values(stream, tombstones, name) for name in names), strict=True)
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
 def _records(batch: Batch) -> list[dict[str, Any]]:
     columns = {spellings(field)[0]: json.loads(batch.array(field)) for field in reversed(batch.columns)}
     return [{name: values[row] for name, values in columns.items()} for row in range(batch.count)]
 
 
-def _values(stream: Stream, batch: Batch, name: str) -> list[Any]:
-    wanted = stream.parent.renamed(name) if isinstance(stream.parent, Stream) else name
+def _values(stream: Endpoint, batch: Batch, name: str) -> list[Any]:
+    wanted = stream.parent.renamed(name) if isinstance(stream.parent, Endpoint) else name
     head, dot, rest = wanted.partition(".")
     ways = (wanted, spellings(head)[1] + dot + rest, spellings(wanted)[1])
     place = next(filter(None, (Names().locate(way, batch.columns) for way in ways)), None)

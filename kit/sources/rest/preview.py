@@ -1,90 +1,119 @@
-"""A stream's first page, fetched and shaped as a load would do it."""
+"""A stream's first page, fetched and shaped as a load would do it, with hints at what to declare."""
 
+import json
+import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 from itertools import islice
 
 from kit.display.blocks import Block, Grid
 from kit.project.errors import SourceError
+from kit.project.secrets import scrub
 from kit.sources import paths
 from kit.sources.base import Extract, Reading
 from kit.sources.batch import Batch
+from kit.sources.cursor import points
 from kit.sources.preview import Preview, preview_of
-from kit.sources.rest import hints, parents
-from kit.sources.rest.client import Tally
-from kit.sources.rest.fetch import Arrival, Fetcher
+from kit.sources.rest import parents, signs
+from kit.sources.rest.client import Session, Stats
+from kit.sources.rest.endpoint import Endpoint
+from kit.sources.rest.fetch import Fetcher
 from kit.sources.rest.load import open_spool
 from kit.sources.rest.messages import Page, exact
 from kit.sources.rest.reader import Reader
-from kit.sources.rest.stream import Stream
+from kit.values.names import snake_case
 
 TRIES = 5  # windows or parents to try for one that has records
 
 
-class _Look:
-    def __init__(self, stream: Stream) -> None:
-        self.stream, self.batch = stream, Batch(0, {})
-        self.requests: list[tuple[str, object, int]] = []
-        self.arrival: Arrival | None = None
+def preview(stream: Endpoint, rows: int) -> Preview:
+    tried: list[tuple[Page, Batch]] = []
 
-    def read(self, reading: Reading) -> Extract:
-        reader = Reader(self.stream, reading, {}, Tally())
-        self.batch = self._first_batch(reader)
+    def read(reading: Reading) -> Extract:
+        reader = Reader(stream, reading, {}, Stats(), {})
         spool = open_spool(reader)
-        spool.add_batch(self.batch)
+        spool.add_batch(_first_batch(reader, tried))
         return spool.finish()
 
-    def _first_batch(self, reader: Reader) -> Batch:
-        stream, values = reader.stream, [dict[str, object]()]
-        if stream.parent is not None:
-            batches = [(0, self._first_batch(reader.above))] if reader.above else parents.listed(stream)
-            values = parents.distinct(stream, islice(batches, 1))
-        self.arrival, fetcher = None, Fetcher(stream, reader.session)
-        for task in reader.tasks(values[:TRIES])[:TRIES]:
-            request = stream.request(task.lookup)
-            job = stream.job
-            arrival = next(
-                job.arrivals(fetcher, request, task.lookup, None) if job else fetcher.pages(request)
-            )
-            page, entry = arrival.page, reader.entry(task, arrival, request)
-            self.requests.append((repr(request), page.status if page else "ignored", entry.received))
-            self.arrival = arrival
-            if entry.count:
-                return Batch(entry.count, entry.columns)
-        return Batch(0, {})
-
-    def details(self) -> Iterator[Block]:
-        yield Grid(("request", "status", "records"), self.requests)
-        page = self.arrival and self.arrival.page
-        if page and self.stream.records:
-            yield Grid(("in the response", "value"), list(islice(self._envelope(page), 20)))
-        if self.arrival and self.arrival.upcoming:
-            yield f"Next page: {self.arrival.upcoming!r}"
-
-    def _envelope(self, page: Page) -> Iterator[tuple[str, str]]:
-        """What stands around the records, without values that `drop` may be meant to hide."""
-        for path, value in hints.envelope(page):
-            kind = paths.opening(value)
-            plain = "..." if self.stream.drop or kind == b"{" else str(exact(value))
-            yield ".".join(path), f"a list of {len(paths.elements(value))}" if kind == b"[" else plain
-
-    def hints(self) -> list[str]:
-        stream, page = self.stream, self.arrival and self.arrival.page
-        if not page:
-            return []
-        found = [None if stream.records else hints.records(page)]
-        found.append(None if stream.paging or stream.job else hints.next_page(page, stream))
-        if self.batch.count and not found[0]:
-            found.append(None if stream.key else hints.key(self.batch))
-            found.append(None if stream.cursor or stream.parent is not None else hints.cursor(self.batch))
-        return list(filter(None, found))
-
-
-def preview(stream: Stream, rows: int) -> Preview:
-    look = _Look(stream)
     try:
-        shown = preview_of(stream.title, look.read, rows)
+        shown = preview_of(stream.title(Session(stream.client)), read, rows)
     except SourceError as error:
         error.state = "A preview writes nothing."
         raise
-    shown.details, shown.hints = list(look.details()), look.hints()
+    requests = [
+        (repr(page.request), "ignored" if page.ignored else page.status, page.count) for page, _ in tried
+    ]
+    shown.details = [Grid(("request", "status", "records"), requests)]
+    if tried and not tried[-1][0].ignored:
+        shown.details += _details(stream, tried[-1][0])
+        shown.hints = list(_hints(stream, *tried[-1]))
     return shown
+
+
+def _first_batch(reader: Reader, tried: list[tuple[Page, Batch]]) -> Batch:
+    stream, values = reader.stream, [dict[str, object]()]
+    if stream.parent is not None:
+        batches = [(0, _first_batch(reader.above, tried))] if reader.above else parents.listed(stream)
+        values = parents.distinct(stream, islice(batches, 1))
+    for task in reader.tasks(values[:TRIES])[:TRIES]:
+        saved, page = next(reader.fetch(Fetcher(stream, reader.session), task, []))
+        reader.shape(task, saved, page)
+        tried.append((page, Batch(saved.count, saved.columns)))
+        if saved.count:
+            return tried[-1][1]
+    return Batch(0, {})
+
+
+def _envelope(page: Page) -> list[tuple[str, paths.Raw]]:
+    outline = signs.outline(page.members) if paths.opening(page.document) == b"{" else ()
+    return [(".".join(path), value) for path, value in outline if paths.opening(value) != b"{"]
+
+
+def _details(stream: Endpoint, page: Page) -> Iterator[Block]:
+    def shown(value: paths.Raw) -> str:
+        if paths.opening(value) == b"[":
+            return f"a list of {len(paths.elements(value))}"
+        return "..." if stream.drop else scrub(str(exact(value)))  # `drop` may be meant to hide it
+
+    if stream.records:
+        yield Grid(
+            ("in the response", "value"), [(path, shown(value)) for path, value in _envelope(page)[:20]]
+        )
+    if page.upcoming:
+        yield f"Next page: {page.upcoming!r}"
+
+
+def _hints(stream: Endpoint, page: Page, batch: Batch) -> Iterator[str]:
+    lists = [
+        (len(value), path) for path, value in _envelope(page) if re.match(rb"\[\s*\{", bytes(value)[:200])
+    ]
+    records = max(lists)[1] if lists and not stream.records else None
+    if records:
+        yield f'records="{records}"'
+    found = signs.find(page, paths.keys(stream.records))
+    if stream.paging is None and (more := signs.more_pages(page, found, page.count)):
+        yield f"paging={more[1]}"
+    if batch.count and not records:
+        if not stream.key and (key := _likely_key(batch)):
+            yield f'key="{key}"'
+        if not stream.cursor and stream.parent is None and (field := _likely_cursor(batch)):
+            yield f'cursor=kit.cursor("{field}", param=...)'
+
+
+def _likely_key(batch: Batch) -> str | None:
+    for field in sorted(batch.columns, key=len):
+        if re.fullmatch(r"(.*_)?(id|uuid|key|code)", snake_case(field)):
+            values = set(map(bytes, batch.raw(field)))
+            if len(values) == batch.count and b"null" not in values:
+                return field
+    return None
+
+
+def _likely_cursor(batch: Batch) -> str | None:
+    for words in ("updated|modified|changed", "created|time|date"):
+        for field in [field for field in batch.columns if re.search(words, snake_case(field))]:
+            with suppress(ValueError):
+                if isinstance(at := points.point(json.loads(batch.array(field))[0]), datetime) or at > 10**9:
+                    return field
+    return None

@@ -1,36 +1,36 @@
 """One read of one stream: a task for each window and parent, fetched or replayed, and shaped."""
 
 import hashlib
-import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
-from dataclasses import dataclass, fields, replace
-from datetime import date, datetime
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 
 from kit.project.errors import SourceError
-from kit.project.secrets import scrub
 from kit.sources import paths
-from kit.sources.base import Reading
+from kit.sources.base import DELETED, Reading
 from kit.sources.batch import SEPARATOR, Batch
 from kit.sources.cursor import points
-from kit.sources.cursor.windows import Scan, Window
+from kit.sources.cursor.fingerprint import digest
+from kit.sources.cursor.windows import Window, WindowPlan
 from kit.sources.naming import Names, label, own
 from kit.sources.rest import parents, template
-from kit.sources.rest.client import Session, Tally
-from kit.sources.rest.fetch import Arrival, Fetcher, UnsoundPagesError
-from kit.sources.rest.journal import Entry, Journal
-from kit.sources.rest.messages import Request, exact
-from kit.sources.rest.shaping import Shaper
-from kit.sources.rest.stream import Stream, code_of
-from kit.sources.rest.transport import to_body
+from kit.sources.rest.audit import Miscounts, UnsoundPagesError
+from kit.sources.rest.client import Session, Stats, means_empty
+from kit.sources.rest.endpoint import Endpoint
+from kit.sources.rest.fetch import Fetched, Fetcher
+from kit.sources.rest.job import export
+from kit.sources.rest.journal import Journal, SavedPage
+from kit.sources.rest.messages import Page, exact, to_body
+from kit.sources.rest.shaping import LIST, Shaper
 from kit.sources.rest.workers import concurrently
 from kit.values.names import ORDER
 
 CURSOR, WINDOW = own(ORDER), own("_kit_window")
 PLACES = 2**32  # each task's records take their places in request order from a range this long
+_SHAPE_PAGES = ("method", "headers", "meta", "add", "drop", "rename", "key", "format", "paging", "job")
 
 
 @dataclass(slots=True)
@@ -39,160 +39,225 @@ class Task:
     name: str
     parent: Mapping[str, Any]
     window: Window | None
-    scan: Scan | None
+    plan: WindowPlan | None
     lookup: template.Lookup
 
 
 class Reader:
     """`state` holds "cursor", or "cursors" with one for each parent, and the parent stream's as "parent"."""
 
-    def __init__(self, stream: Stream, reading: Reading, state: Mapping[str, Any], tally: Tally) -> None:
-        self.stream, self.reading, self._saved = stream, reading, state
-        self.session = Session(stream.client, (reading.project, reading.target), tally)
+    def __init__(
+        self, stream: Endpoint, reading: Reading, state: Mapping[str, Any], stats: Stats, miscounts: Miscounts
+    ) -> None:
+        self.session = Session(stream.client, (reading.project, reading.target), stats)
+        self.stream, self.reading = stream.revealed(self.session), reading
+        self._declared, self._saved, self._miscounts = stream, state, miscounts
+        self.cursor = cursor = stream.cursor
+        self.field = cursor and cursor.field and stream.renamed(label(cursor.field))
+        self.by_window = bool(cursor and cursor.step and not stream.key)
         self.shaper = Shaper(stream.where, stream.add, stream.drop, stream.rename)
-        self.scans: dict[str, Scan] = {}
+        self.plans: dict[str, WindowPlan] = {}
+        self.answered: list[Task] = []
+        self.ignored: list[tuple[Task, int]] = []  # with the status
+        self.removed_parents: list[dict[str, Any]] = []  # those that no longer pass the parent's `where`
         self.above: Reader | None = None
-        self.cursor = stream.cursor
-        self.field = self.cursor and self.cursor.field and stream.renamed(label(self.cursor.field))
-        self.by_window = bool(self.cursor and self.cursor.step and not stream.key)
-        if isinstance(stream.parent, Stream):
+        if isinstance(stream.parent, Endpoint):
             # What changes under an old parent is found only by asking every parent.
-            scoped = replace(reading, scope="all", full_refresh=False) if self.cursor else reading
-            self.above = Reader(stream.parent, scoped, state.get("parent", {}), tally)
-        self.name: str = self._fingerprint()
+            scoped = replace(reading, scope="all", full_refresh=False) if cursor else reading
+            self.above = Reader(stream.parent, scoped, state.get("parent", {}), stats, miscounts)
+        # The journal's name changes with anything that would change its pages, except the cursor's bounds.
+        settings = [getattr(stream, name) for name in _SHAPE_PAGES], stream.client.headers
+        unbounded = cursor and replace(cursor, start=None, end=None, like=None)
+        context = reading.scope, state, self.above and self.above.name
+        self.name: str = digest([stream.fingerprint(self.session), settings, unbounded, context])
 
     @property
     def is_partial(self) -> bool:
-        """Whether there may be records that this read does not give."""
+        """Whether the read was not meant to give every record."""
         if self.reading.scope == "all":
             return False
         return bool(self.cursor) or (self.above.is_partial if self.above else self.stream.parent is not None)
 
+    @property
+    def unread(self) -> list[Task]:
+        """The tasks whose ignored response, such as a 503, leaves open whether they have records."""
+        return [task for task, status in self.ignored if not means_empty(status)]
+
     def state(self) -> dict[str, Any]:
-        state: dict[str, Any] = {}
         if self.cursor and self.stream.parent is None:
-            state["cursor"] = self.scans[""].state()
-        elif self.cursor:
+            return {"cursor": self.plans[""].state()}
+        if self.cursor:
             earlier = self._saved.get("cursors", {}) if self.reading.scope != "all" else {}
-            state["cursors"] = earlier | {name: scan.state() for name, scan in self.scans.items()}
-        elif self.above and (above := self.above.state()):
-            state["parent"] = above
-        return state
+            return {"cursors": earlier | {name: plan.state() for name, plan in self.plans.items()}}
+        # While a parent's request is unread, the parent's cursor must not pass it.
+        above = self.above and (self._saved.get("parent") if self.unread else self.above.state())
+        return {"parent": above} if above else {}
 
     def tasks(self, parent_values: list[dict[str, Any]]) -> list[Task]:
-        tasks: list[Task] = []
-        now = points.point(self.reading.started)
+        stream, tasks, now = self.stream, list[Task](), points.point(self.reading.started)
         for parent in parent_values:
-            identity = _digest([parent[name] for name in self.stream.parent_fields]) if parent else ""
-            scan = None
+            identity = _hash([parent[name] for name in stream.parent_fields]) if parent else ""
+            plan = None
             if self.cursor:
                 saved = self._saved.get("cursors", {}).get(identity) if parent else self._saved.get("cursor")
-                scan = self.scans[identity] = Scan(self.cursor, self.reading, saved, self.by_window)
-            for window in scan.windows if scan else [None]:
-                lookup = self.stream.lookup(window, parent, now, scan and scan.like)
-                name = identity + ("" if window is None else _digest(list(map(points.save, window))))
-                tasks.append(Task(len(tasks), name, parent, window, scan, lookup))
+                plan = WindowPlan(self.cursor, self.reading, saved, self.by_window, keyed=bool(stream.key))
+                self.plans[identity] = plan
+            for window in plan.windows if plan else [None]:
+                lookup = stream.lookup(window, parent, now, plan and plan.like)
+                name = identity + ("" if window is None else _hash(list(map(points.save, window))))
+                tasks.append(Task(len(tasks), name, parent, window, plan, lookup))
         return tasks
 
-    def entries(self, report: Callable[[], None], is_parent: bool = False) -> Iterator[tuple[Task, Entry]]:
+    def pages(
+        self, report: Callable[[], None], is_parent: bool = False
+    ) -> Generator[tuple[Task, SavedPage], None, None]:
         """Every page of the read. A parent's come from the stage's own load of it, where that has them."""
         journal = self._open_journal()
-        shared: list[Journal] = self.reading.shared.setdefault(self.stream, [])
+        shared: list[Journal] = self.reading.shared.setdefault(self._declared, [])
         sources = [*(shared if is_parent else ()), journal]
         shared[:] = [journal, *shared] if is_parent else [journal]
-        waiting: list[tuple[Task, Entry | None]] = []
         received = has_cursor = False
-        tasks = self.tasks(self._parent_values(report))
-
-        def all_entries() -> Iterator[tuple[Task, Entry]]:
-            for task in tasks:
-                entry, seen = None, list[bytes]()
-                for entry in next((one for one in sources if one.finished(task.name)), journal).replay(
-                    task.name
-                ):
-                    seen += entry.seen
-                    yield task, entry
-                if not (entry and entry.last):
-                    waiting.append((task, entry and msgspec.structs.replace(entry, columns={}, seen=seen)))
-            workers = self.stream.client.pace.workers
-            fetcher = Fetcher(self.stream, self.session, workers // max(1, len(waiting)))
-            fetching = concurrently(
-                waiting,
-                lambda pair: self._fetch(fetcher, *pair),
-                min(workers, len(waiting)),
-                self.session.stop,
-            )
-            with closing(fetching), journal.appending() as append:  # type: ignore[type-var]
-                for task, arrival, first in fetching:
-                    append(entry := self.entry(task, arrival, first))
-                    yield task, entry
-
-        with closing(all_entries()) as pages:  # type: ignore[type-var]
-            for task, entry in pages:
-                if task.scan:
-                    task.scan.note(exact(entry.marks))
-                received, has_cursor = received or entry.count > 0, has_cursor or entry.has_cursor
-                yield task, entry
+        with closing(self._replay_and_fetch(self.tasks(self._parent_values(report)), sources)) as pages:
+            for task, saved in pages:
+                if task.plan:
+                    task.plan.note(exact(saved.marks))
+                if saved.ignored:
+                    self.ignored.append((task, saved.ignored))
+                elif saved.last:
+                    self.answered.append(task)
+                received, has_cursor = received or saved.count > 0, has_cursor or saved.has_cursor
+                yield task, saved
                 report()
         if self.field and received and not has_cursor:
             raise SourceError(
                 f"No record has the cursor field {self.field}.", next_step="Correct the cursor."
             )
+        self._uncover_ignored_windows()
+
+    def _replay_and_fetch(
+        self, tasks: list[Task], journals: list[Journal]
+    ) -> Generator[tuple[Task, SavedPage], None, None]:
+        """The last of the journals is this read's own."""
+        waiting: list[tuple[Task, list[SavedPage]]] = []
+        for task in tasks:
+            earlier = []
+            for saved in next((one for one in journals if one.finished(task.name)), journals[-1]).replay(
+                task.name
+            ):
+                earlier.append(msgspec.structs.replace(saved, columns={}, tombstones={}))
+                yield task, saved
+            if not (earlier and earlier[-1].last):
+                waiting.append((task, earlier))
+        workers = self.stream.client.limiter.workers
+        fetcher = Fetcher(self.stream, self.session, self._miscounts, workers // max(1, len(waiting)))
+
+        def fetch(pair: tuple[Task, list[SavedPage]]) -> Iterator[tuple[Task, SavedPage, Page | None]]:
+            try:
+                yield from ((pair[0], *fetched) for fetched in self.fetch(fetcher, *pair))
+            except UnsoundPagesError:
+                yield pair[0], SavedPage(first=True), None  # so that the next read starts the task again
+                raise
+
+        fetching = concurrently(waiting, fetch, min(workers, len(waiting)), self.session.stop)
+        with closing(fetching), journals[-1].appending() as append:
+            for task, saved, page in fetching:
+                saved.task = task.name
+                if page and page.count:
+                    self.shape(task, saved, page)
+                append(saved)
+                yield task, saved
+
+    def fetch(self, fetcher: Fetcher, task: Task, earlier: list[SavedPage]) -> Iterator[Fetched]:
+        first, job = self.stream.request(self.session, task.lookup), self.stream.job
+        if job:
+            return export(job, fetcher, first, task.lookup, self.reading.folder)
+        return fetcher.pages(first, earlier)
+
+    def _uncover_ignored_windows(self) -> None:
+        """An ignored window is asked for again, until the API calls it empty and answers for a later one."""
+        latest = {task.plan: task.number for task in sorted(self.answered, key=lambda task: task.number)}
+        unread = {
+            (task.plan, task.window)
+            for task, status in self.ignored
+            if task.number > latest.get(task.plan, -1) or not means_empty(status)
+        }
+        for plan in self.plans.values() if unread else ():
+            plan.windows[:] = [window for window in plan.windows if (plan, window) not in unread]
 
     def _parent_values(self, report: Callable[[], None]) -> list[dict[str, Any]]:
-        if self.stream.parent is None:
-            return [{}]
         if not self.above:
-            return parents.distinct(self.stream, parents.listed(self.stream))
-        with closing(self.above.entries(report, is_parent=True)) as entries:  # type: ignore[type-var]
-            batches = ((task.number * PLACES + e.before, Batch(e.count, e.columns)) for task, e in entries)
-            return parents.distinct(self.stream, batches)
-
-    def _fetch(
-        self, fetcher: Fetcher, task: Task, last: Entry | None
-    ) -> Iterator[tuple[Task, Arrival, Request]]:
-        first = self.stream.request(task.lookup)
-        if self.stream.job:
-            arrivals = self.stream.job.arrivals(fetcher, first, task.lookup, self.reading.folder)
-        elif last and last.upcoming:
-            resumed = Arrival(
-                None, last.before + last.received, first=False, last=False, total=last.total, seen=last.seen
+            return (
+                [{}]
+                if self.stream.parent is None
+                else parents.distinct(self.stream, parents.listed(self.stream))
             )
-            arrivals = fetcher.pages(_restored(first, last.upcoming), resumed)
-        else:
-            arrivals = fetcher.pages(first)
-        try:
-            yield from ((task, arrival, first) for arrival in arrivals)
-        except UnsoundPagesError:
-            # A resumed read starts the task again.
-            yield task, Arrival(None, 0, first=True, last=False), first
-            raise
 
-    def entry(self, task: Task, arrival: Arrival, first: Request) -> Entry:
-        entry = Entry(task=task.name, before=arrival.before, first=arrival.first, last=arrival.last)
-        entry.total, entry.ignored = arrival.total, arrival.page is None and arrival.first
-        entry.seen = list(arrival.seen)
-        entry.upcoming = _difference(first, arrival.upcoming) if arrival.upcoming else None
-        if not arrival.page:
-            return entry
-        batch = self.shaper.shape(arrival.page, task.lookup)
+        def batches(pages: Iterator[tuple[Task, SavedPage]]) -> Iterator[tuple[int, Batch]]:
+            for task, saved in pages:
+                if saved.tombstone_count:
+                    self.removed_parents += parents.keys(
+                        self.stream, Batch(saved.tombstone_count, saved.tombstones)
+                    )
+                yield task.number * PLACES + saved.before, Batch(saved.count, saved.columns)
+
+        with closing(self.above.pages(report, is_parent=True)) as pages:
+            return parents.distinct(self.stream, batches(pages))
+
+    def shape(self, task: Task, saved: SavedPage, page: Page) -> None:
+        """Put a page's rows in its saved form."""
+        stream = self.stream
+        # Under a cursor nothing else would remove the row of a record that has stopped passing `where`.
+        tombstones = [*stream.key, *filter(None, [self.field])] if self.cursor and stream.key else []
+        batch, filtered = self.shaper.shape(page, task.lookup, tombstones)
         if self.field and batch.count:
-            batch = self._under_cursor(task, batch, entry)
-        if batch.count:
-            for name in self.stream.parent_fields:
-                batch.fill(parents.parent_field(name), paths.Raw(to_body(task.parent[name])))
-            if self.by_window and task.window:
-                batch.fill(WINDOW, paths.Raw(to_body(task.window.start)))
-        entry.received, entry.count, entry.columns = arrival.page.count, batch.count, batch.columns
-        return entry
+            batch = self._under_cursor(task, batch, saved)
+        filtered = self._tombstones(filtered, batch) if filtered.count else filtered
+        for rows in (batch, filtered):
+            for name in stream.parent_fields if rows.count else ():
+                rows.fill(parents.parent_field(name), paths.Raw(to_body(task.parent[name])))
+        if self.by_window and task.window and batch.count:
+            batch.fill(WINDOW, paths.Raw(to_body(task.window.start)))
+        # Within a window, lists such as a week's days are in order, so a record may repeat in a later one.
+        lists = batch.columns.pop(LIST, b"").split(SEPARATOR)
+        if self.cursor and self.cursor.step:
+            saved.parts = [at for at in range(1, len(lists)) if lists[at] != lists[at - 1]]
+        saved.count, saved.columns = batch.count, batch.columns
+        saved.tombstone_count, saved.tombstones = filtered.count, filtered.columns
 
-    def _under_cursor(self, task: Task, batch: Batch, entry: Entry) -> Batch:
+    def _tombstones(self, filtered: Batch, kept: Batch) -> Batch:
+        """`where` may be there to keep out bad records, so no value of theirs fails a load or widens a key."""
+        assert self.cursor
+        names, stored = Names(self.reading.columns), {one.field: one.type for one in self.reading.columns}
+        marked, wanted = Batch(filtered.count, {}), [True] * filtered.count
+        for name in self.stream.key:
+            field, path = names.locate(name, filtered.columns) or (name, ())
+            type_ = self.stream.types.get(name) or stored.get(names.field(name, filtered.columns), "")
+            is_whole = "int" in str(type_) or (
+                not type_ and kept.count and b'"' not in kept.array(field, path)
+            )
+            values = exact(filtered.array(field, path))
+            fits = (
+                v not in (None, "") and not (is_whole and not str(v).lstrip("-").isdecimal()) for v in values
+            )
+            wanted = [before and now for before, now in zip(wanted, fits, strict=True)]
+            marked.put(field, filtered.raw(field))
+        if self.field:
+            found: list[Any] = [None] * filtered.count
+            place = names.locate(self.field, filtered.columns) or (self.field, ())
+            for at, value in enumerate(exact(filtered.array(*place))):
+                with suppress(ValueError):
+                    found[at] = points.point(value, self.cursor.format)
+            marked.columns[CURSOR] = _as_column(found)
+        marked.fill(own(DELETED), True)
+        return marked.keep(wanted)
+
+    def _under_cursor(self, task: Task, batch: Batch, saved: SavedPage) -> Batch:
         """Keep the records within the bounds that the API could not be told, and note their values."""
-        assert task.scan and task.window and self.cursor and self.field
+        assert task.plan and task.window and self.cursor and self.field
         field, path = Names(self.reading.columns).locate(self.field, batch.columns) or (self.field, ())
         written = exact(batch.array(field, path))
-        found = task.scan.see(written)
-        entry.has_cursor = field in batch.columns and any(any(paths.walk(v, path)) for v in batch.lazy(field))
+        found = task.plan.see(written)
+        saved.has_cursor = field in batch.columns and any(any(paths.walk(v, path)) for v in batch.lazy(field))
         low = None if self.stream.sends("start") else task.window.start
         high = None if self.stream.sends("end") else task.window.end if self.by_window else self.cursor.end
         if not (self.stream.key or self.by_window):
@@ -209,17 +274,9 @@ class Reader:
                 [v for v, keep in zip(vs, wanted, strict=True) if keep] for vs in (found, written)
             )
         if batch.count:
-            batch.columns[CURSOR] = to_body(found)[1:-1].replace(b",", SEPARATOR)
-            entry.marks = to_body([written[found.index(mark)] for mark in task.scan.marks(found)])
+            batch.columns[CURSOR] = _as_column(found)
+            saved.marks = to_body([written[found.index(mark)] for mark in task.plan.marks(found)])
         return batch
-
-    def _fingerprint(self) -> str:
-        """It changes with anything that would change the journal's pages, except the cursor's bounds."""
-        stream, cursor = self.stream, self.cursor
-        settings = [getattr(stream, one.name) for one in fields(stream) if one.name not in _NOT_IN_PAGES]
-        bounds = cursor and replace(cursor, start=None, end=None, like=None)
-        shared = [stream.client.headers, self.reading.scope, self._saved, self.above and self.above.name]
-        return _digest([stream.definition(), _plain([*settings, bounds, bool(stream.key), *shared])])
 
     def _open_journal(self) -> Journal:
         bounds = self.reading.folder / f"{self.name}.bounds"
@@ -231,53 +288,10 @@ class Reader:
         return Journal(self.reading.folder / f"{self.name}.journal")
 
 
-_NOT_IN_PAGES = ("client", "cursor", "parent", "key", "types", "ignore", "on_response", "on_schema_change")
+def _as_column(found: list[points.Point]) -> bytes:
+    return to_body(found)[1:-1].replace(b",", SEPARATOR)
 
 
-def _plain(setting: Any) -> Any:
-    if isinstance(setting, Mapping):
-        return {str(name): _plain(value) for name, value in setting.items()}
-    if isinstance(setting, list | tuple):
-        return list(map(_plain, setting))
-    if inspect.isfunction(setting):
-        outer = inspect.getclosurevars(setting)
-        read = {**outer.nonlocals, **outer.globals}.items()
-        return [
-            code_of(setting),
-            {name: _plain(v) for name, v in read if isinstance(v, str | int | float | date)},
-        ]
-    if callable(setting):
-        return code_of(setting)
-    if hasattr(setting, "__dict__") and not isinstance(setting, str):
-        return [
-            type(setting).__name__,
-            _plain(vars(setting)) if hasattr(setting, "__dataclass_fields__") else None,
-        ]
-    return "a time" if isinstance(setting, datetime) else repr(setting)  # such as a constant from now()
-
-
-def _digest(value: Any) -> str:
+def _hash(value: Any) -> str:
+    """Stored states name each parent's cursor by it."""
     return hashlib.sha1(to_body(value)).hexdigest()[:24]
-
-
-def _difference(first: Request, upcoming: Request) -> bytes | None:
-    changed: dict[str, Any] = {}
-    for name, after in vars(upcoming).items():
-        before = getattr(first, name)
-        if isinstance(before, Mapping) and isinstance(after, Mapping):
-            kept = [key for key in after if key in before and before[key] == after[key]]
-            changed[name] = {"kept": kept, "new": {key: after[key] for key in after if key not in kept}}
-        elif before != after:
-            changed[name] = {"value": after}
-    saved = to_body(changed)
-    return saved if scrub(saved.decode()) == saved.decode() and not isinstance(upcoming.body, bytes) else None
-
-
-def _restored(first: Request, difference: bytes) -> Request:
-    changes = {
-        name: change["value"]
-        if "value" in change
-        else {key: getattr(first, name)[key] for key in change["kept"]} | change["new"]
-        for name, change in exact(difference).items()
-    }
-    return replace(first, **changes)

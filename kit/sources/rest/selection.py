@@ -1,6 +1,5 @@
 """Finding a page's records, and the `meta` values that stand around them."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from msgspec import Raw
 
 from kit.project.errors import ConfigError, SourceError, nearest
+from kit.project.secrets import scrub
 from kit.sources import paths
 from kit.sources.batch import Splitter
 from kit.sources.naming import added
@@ -41,10 +41,10 @@ class Selector:
         misses: list[tuple[str, Sequence[str]]] = []
         found = list(self._walk(page, page.document, 0, {}, misses))
         if misses and not found and not self._optional and _holds_data(page.document):
-            missing, present = misses[0]
+            (missing, present), said = misses[0], _error_in(page)
             raise SourceError(
                 f"{page!r} with data, but with nothing at the records path {'.'.join(self._path)}. "
-                + nearest(missing, present),
+                + (f"It says: {scrub(str(said))[:2000]}" if said else nearest(missing, present)),
                 next_step="Correct `records`; preview() without it suggests one. If the API leaves the path "
                 "out when it has no records, set optional=True.",
             )
@@ -59,6 +59,7 @@ class Selector:
             page.array = b"[%b]" % b",".join(record for group in groups for record in group)
             page.batch = self._splitter.split(page.array)
             counts = list(map(len, groups))
+            page.lists = counts if all(paths.opening(value) == b"[" for value, _ in found) else ()
         for name, path in self._meta.items() if page.count else ():
             values = (self._around(page, trail, path) for _, trail in found)
             page.batch.put(added(name), [v for v, n in zip(values, counts, strict=True) for _ in range(n)])
@@ -68,7 +69,7 @@ class Selector:
     ) -> Iterator[tuple[Raw, Trail]]:
         rest, kind = self._path[depth:], paths.opening(value)
         if kind == b"n":
-            if depth and any(page.get(name) for name in ("error", "errors")):
+            if depth and _error_in(page):
                 misses.append(("", list(page.members)))
         elif not rest:
             if kind not in b"[{" and "*" not in self._path:
@@ -97,17 +98,11 @@ class Selector:
         return paths.encode(found) if path[depth] == "*" else next(iter(found), paths.NULL)
 
 
+def _error_in(page: Page) -> Any:
+    return page.get("error") or page.get("errors")
+
+
 def _holds_data(document: Raw) -> bool:
     """Whether any value is other than null, false, 0 or empty."""
     tokens = re.finditer(rb"(%b)(\s*:)?|true|[1-9]" % paths.STRING, bytes(document))
     return any(not token[2] and token[1] != b'""' for token in tokens)
-
-
-def refuse_graphql_errors(page: Page) -> None:
-    """GraphQL reports a partial answer inside a 200."""
-    body = page.request.body
-    if isinstance(body, Mapping) and "{" in str(body.get("query")) and (errors := page.get("errors")):
-        raise SourceError(
-            f"{page!r} with errors: {json.dumps(errors, default=str)[:2000]}",
-            next_step='Correct the query. To try such a response again, return "retry" from `on_response`.',
-        )

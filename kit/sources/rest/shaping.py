@@ -1,20 +1,22 @@
 """`where`, `add`, `drop` and `rename`, applied in that order before anything is written."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import compress
 from typing import Any
 
 from kit.project.errors import ConfigError
 from kit.sources import paths, pieces
-from kit.sources.batch import Batch, as_column
+from kit.sources.batch import SEPARATOR, Batch, as_column
 from kit.sources.calls import call
-from kit.sources.naming import Names, spellings
+from kit.sources.naming import Names, own, spellings
 from kit.sources.rest import template
 from kit.sources.rest.messages import Page, exact
 
 Patterns = frozenset[paths.Keys]
+LIST = own("_kit_list")  # which of a page's lists held the record
 
 
 class Shaper:
@@ -25,20 +27,35 @@ class Shaper:
         self._drop = frozenset(map(paths.keys, [drop] if isinstance(drop, str) else drop or ()))
         self._advance = lru_cache(2**16)(_advance)
 
-    def shape(self, page: Page, lookup: template.Lookup) -> Batch:
-        batch, records = page.batch, []
+    def shape(self, page: Page, lookup: template.Lookup, wanted: Sequence[str]) -> tuple[Batch, Batch]:
+        """The records that pass `where`; and, if any fields are `wanted` of them, those that do not."""
+        batch, records, none = page.batch, [], Batch(0, {})
         if batch.count and (self._where or any(map(callable, self._add.values()))):
             records = _with_meta(page)
-        if self._where and batch.count:
-            wanted = call("where", self._where, records)
-            batch, records = (
-                batch.keep(wanted),
-                [one for one, keep in zip(records, wanted, strict=True) if keep],
-            )
-        if not batch.count:
+        if page.lists:
+            numbers = (b"%d" % number for number, length in enumerate(page.lists) for _ in range(length))
+            batch = Batch(batch.count, batch.columns | {LIST: SEPARATOR.join(numbers)})
+        if not (self._where and batch.count):
+            return self._changed(batch, records, lookup, self._add), none
+        passes = call("where", self._where, records)
+        kept = self._changed(batch.keep(passes), list(compress(records, passes)), lookup, self._add)
+        if not wanted or all(passes):
+            return kept, none
+        fails, names = [not one for one in passes], {spellings(name.partition(".")[0])[1] for name in wanted}
+        add = {
+            name: partial(_or_none, value) if callable(value) else value
+            for name, value in self._add.items()
+            if spellings(self._rename.get(name, name))[1] in names
+        }
+        return kept, self._changed(batch.keep(fails), list(compress(records, fails)), lookup, add)
+
+    def _changed(
+        self, source: Batch, records: list[Any], lookup: template.Lookup, add: Mapping[str, Any]
+    ) -> Batch:
+        if not source.count:
             return Batch(0, {})
-        batch, source = Batch(batch.count, dict(batch.columns)), batch
-        for name, value in self._add.items():
+        batch = Batch(source.count, dict(source.columns))
+        for name, value in add.items():
             if callable(value):
                 batch.put(name, call("add", lambda one: pieces.to_json(value(one)), records))  # noqa: B023
             else:
@@ -87,6 +104,14 @@ class Shaper:
                     next_step=f'Use add={{"{name}": "{{record.{old}}}"}}.',
                 )
         return Batch(batch.count, renamed)
+
+
+def _or_none(function: Callable[[Any], Any], record: Any) -> Any:
+    """A function in `add` was written for the records that pass `where`, and may fail on another."""
+    try:
+        return function(record)
+    except Exception:
+        return None
 
 
 def _with_meta(page: Page) -> list[Any]:

@@ -2,155 +2,201 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from kit.project.credentials import register_sent
-from kit.project.errors import ConfigError, SourceError
-from kit.project.secrets import reveal, scrub
+from kit.project.config import Project, Target
+from kit.project.credentials import is_credential_name, leaves, register_sent
+from kit.project.errors import SourceError
+from kit.project.secrets import MASK, scrub
 from kit.sources.calls import call
 from kit.sources.paths import Raw
 from kit.sources.pieces import to_json
-from kit.sources.rest.client import Client, Session, StatusError, backoff, lasting
+from kit.sources.rest import signs
+from kit.sources.rest.client import Client, Session, StatusError, backoff, without_local_port
 from kit.sources.rest.messages import Page
 from kit.sources.rest.workers import concurrently
+from kit.values.names import snake_case
 
 ROWS_AT_FAULT = (400, 409, 413, 422)
 # Reasons that blame another row or the receiver, and not the row itself. The words are BigQuery's.
-PASSING = {"stopped", "timeout", "backendError", "internalError", "rateLimitExceeded"}
+TRANSIENT = {"stopped", "timeout", "backendError", "internalError", "rateLimitExceeded"}
+_FAILURES = re.compile(r"(^|_)(errors?|failed|failures?|rejected|invalid|unprocessed)($|_)")
+
+Answer = tuple[str, str | None]  # a row's id, and why it was rejected
 
 
-@dataclass(frozen=True)
-class Outgoing:
+class Outgoing(NamedTuple):
     id: str  # the same whenever this version of the row is sent
     mapped: Any
     size: int
 
 
-Answer = tuple[Outgoing, str | None]  # and why it was rejected
-
-
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Sink:
+    """The arguments of `Api.sink`, with their secrets masked. `open` gives what kit.stages.send calls a sink."""
+
     client: Client
     path: str
     batch: int
-    row: Callable[[dict[str, Any]], Any] | None = None
-    body: Callable[[list[Any]], Any] | None = None
-    method: str = "POST"
-    params: Any = None
-    headers: Any = None
-    id_field: str | None = None
-    id_header: str | None = "Idempotency-Key"
-    rejected: Callable[[Any], Mapping[int, Any]] | None = None
-    max_bytes: int = 9_000_000
-    name: str | None = None
+    row: Callable[[dict[str, Any]], Any] | None
+    body: Callable[[list[Any]], Any] | None
+    method: str
+    params: Any
+    headers: Any
+    id_field: str | None
+    id_header: str | None
+    rejected: Callable[[Any], Mapping[int, Any]] | None
+    max_bytes: float
+    name: str | None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.batch, int) or self.batch < 1:
-            raise ConfigError("A sink's `batch` is a number of rows, 1 or more.")
-        if not all(one is None or callable(one) for one in (self.row, self.body, self.rejected)):
-            raise ConfigError("A sink's `row`, `body` and `rejected` are functions.")
-        settings = reveal({"params": dict(self.params or {}), "headers": dict(self.headers or {})})
-        self.request = self.client.request(self.method, reveal(self.path), **settings)
-        register_sent(self.request.params)
-        register_sent(self.request.headers, unless_harmless=True)
-        self.name = self.name or scrub(f"{self.request.method} {lasting(self.request.address())}")
+        self._shown = Receiver(self, Session(self.client)).name
 
-    def prepare(self, ids: Sequence[str], rows: Sequence[dict[str, Any]]) -> list[Outgoing]:
-        mapped = call("row", self.row, rows) if self.row else rows
-        if self.id_field:
-            mapped = call("id_field", lambda at: {self.id_field: ids[at], **mapped[at]}, range(len(ids)))
-        sizes = map(len, call("row", to_json, mapped))
-        return [Outgoing(*parts) for parts in zip(ids, mapped, sizes, strict=True)]
+    def open(self, project: Project, target: Target) -> "Receiver":
+        return Receiver(self, Session(self.client, (project, target)))
 
-    def batches(self, rows: Iterable[Outgoing]) -> Iterator[list[Outgoing]]:
+    def __repr__(self) -> str:
+        return f"Sink {self._shown}, {self.batch} rows a request"
+
+
+class Receiver:
+    def __init__(self, sink: Sink, session: Session) -> None:
+        self.sink, self.session, self.stats = sink, session, session.stats
+        self.rows_at_once = sink.batch * sink.client.limiter.workers
+        path, params, headers = session.reveal([sink.path, dict(sink.params or {}), dict(sink.headers or {})])
+        self.request = request = session.request(sink.method, path, params=params, headers=headers)
+        register_sent(request.params)
+        register_sent(request.headers, unless_harmless=True)
+        self._address = f"{request.method} {without_local_port(request.address())}"
+        # What is scrubbed varies between processes and can make two addresses alike. So a name with a mask
+        # in it ends in a hash of the address, which stays the same when a credential rotates.
+        named = session.masked(request.params, sink.path) | dict(sink.params or {})
+        lasting = sorted(f"{name}={value}" for name, value in named.items() if not is_credential_name(name))
+        identity = request.method, without_local_port(session.masked(request.url, sink.path)), lasting
+        self._suffix = " #" + hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
+        shown = scrub(self._address)
+        self.name = str(sink.name or shown + (self._suffix if shown != self._address else ""))
+
+    def had_name(self, stored: str) -> bool:
+        """Whether acknowledgements under another name are this sink's, from a run that masked other text."""
+        masks = re.fullmatch("(.+)".join(map(re.escape, stored.split(MASK))), self._address)
+        is_same = masks is not None and all(scrub(hidden) == MASK for hidden in masks.groups())
+        return not self.sink.name and (is_same or stored.endswith(self._suffix))
+
+    def first_body(self, rows: Mapping[str, dict[str, Any]]) -> Any:
+        return next((json.loads(self._content(batch)) for batch in self._batches(rows)), None)
+
+    def deliver(self, rows: Mapping[str, dict[str, Any]]) -> Generator[list[Answer], None, None]:
+        batches = list(self._batches(rows))
+        workers = min(self.sink.client.limiter.workers, len(batches))
+        return concurrently(batches, self._post, workers, self.session.stop)
+
+    def _batches(self, rows: Mapping[str, dict[str, Any]]) -> Iterator[list[Outgoing]]:
+        sink, ids, mapped = self.sink, list(rows), list(rows.values())
+        if sink.row:
+            mapped = call("row", sink.row, mapped)
+        if sink.id_field:
+            mapped = call("id_field", lambda at: {sink.id_field: ids[at], **mapped[at]}, range(len(ids)))
         batch, size = list[Outgoing](), 0
-        for row in rows:
-            if batch and (len(batch) == self.batch or size + row.size > self.max_bytes):
+        for row in map(Outgoing, ids, mapped, map(len, call("row", to_json, mapped))):
+            if batch and (len(batch) == sink.batch or size + row.size > sink.max_bytes):
                 yield batch
                 batch, size = [], 0
             batch.append(row)
             size += row.size + 1
         yield from [batch] if batch else ()
 
-    def content(self, batch: Sequence[Outgoing]) -> bytes:
-        return call(
-            "body", lambda rows: to_json(self.body(rows) if self.body else rows), [[r.mapped for r in batch]]
-        )[0]
+    def _content(self, batch: Sequence[Outgoing]) -> bytes:
+        body = self.sink.body or list
+        return call("body", lambda rows: to_json(body(rows)), [[row.mapped for row in batch]])[0]
 
-    def deliver(self, session: Session, rows: Sequence[Outgoing]) -> Iterator[list[Answer]]:
-        batches = list(self.batches(rows))
-        workers = min(self.client.pace.workers, len(batches))
-        return concurrently(batches, lambda batch: self._settle(session, batch), workers, session.stop)
-
-    def _settle(self, session: Session, batch: list[Outgoing], failures: int = 0) -> Iterator[list[Answer]]:
-        request = replace(self.request, body=Raw(self.content(batch)))
-        if self.id_header:
-            request = request.set(
-                self.id_header, hashlib.sha1("".join(r.id for r in batch).encode()).hexdigest(), "header"
-            )
+    def _post(self, batch: list[Outgoing], failures: int = 0) -> Iterator[list[Answer]]:
+        request = replace(self.request, body=Raw(self._content(batch)))
+        if self.sink.id_header:
+            key = hashlib.sha1("".join(row.id for row in batch).encode()).hexdigest()
+            request = request.set(self.sink.id_header, key, "header")
         try:
-            page = session.answer(request)
+            page = self.session.send(request)
         except StatusError as error:
             if error.status not in ROWS_AT_FAULT:
                 raise
             if len(batch) == 1:
-                yield [(batch[0], error.cause)]
+                yield [(batch[0].id, error.cause)]
             for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]) if batch[1:] else ():
-                yield from self._settle(session, half)
+                yield from self._post(half)
             return
-        reasons = self._rejections(page, len(batch))
-        again = [at for at, reason in reasons.items() if _is_passing(reason)]
+        reasons = self._rejections(page, batch)
+        again = [at for at, reason in reasons.items() if _is_transient(reason)]
         said = {
             at: why if isinstance(why, str) else json.dumps(why, default=str) for at, why in reasons.items()
         }
-        yield [(row, said.get(at)) for at, row in enumerate(batch) if at not in again]
+        yield [(row.id, said.get(at)) for at, row in enumerate(batch) if at not in again]
         if len(again) == len(batch):
-            if failures >= self.client.retries:
+            if failures >= self.sink.client.retries:
                 raise SourceError(
-                    f"{page!r}, and took none of the rows: {said[0][:300]}", next_step="Run again later."
+                    f"{page!r}, and took none of the rows: {scrub(said[0])[:300]}",
+                    next_step="Run again later.",
                 )
-            session.sleep(backoff(failures))
+            self.session.sleep(backoff(failures))
         if again:
-            yield from self._settle(
-                session, [batch[at] for at in sorted(again)], failures + (len(again) == len(batch))
-            )
+            yield from self._post([batch[at] for at in sorted(again)], failures + (len(again) == len(batch)))
 
-    def _rejections(self, page: Page, sent: int) -> Mapping[int, Any]:
-        reply: Any = page.content.decode(errors="replace")
+    def _rejections(self, page: Page, batch: Sequence[Outgoing]) -> Mapping[int, Any]:
+        reply: Any = page.content.decode(page.encoding or "utf-8", errors="replace")
+        own = self.sink.rejected
         if reply.lstrip().lower().startswith(("<!doctype html", "<html")):
             raise SourceError(f"{page!r} with an HTML page.", next_step="Check the address and the sign-in.")
+        if page.request.body is None and 303 not in page.redirects and not own:
+            raise SourceError(
+                f"{self.request!r} was redirected to {page.request!r}, so the rows may not have arrived.",
+                next_step="Correct the address. If the reply there tells of the rows, give the sink `rejected`.",
+            )
         with suppress(ValueError):
             reply = json.loads(reply)
-        found = (call("rejected", self.rejected, [reply])[0] or {}) if self.rejected else _listed(reply)
-        if not isinstance(found, Mapping) or not all(at in range(sent) for at in found):
+        found = (call("rejected", own, [reply])[0] or {}) if own else _listed(reply, batch)
+        if not isinstance(found, Mapping) or not all(at in range(len(batch)) for at in found):
             raise SourceError(
                 f"{page!r} with errors that name no rows of the batch: {scrub(str(reply))[:300]}",
                 next_step="Give the sink `rejected`, a function from the reply to {row position: reason}.",
             )
         return found
 
-    def __repr__(self) -> str:
-        return f"Sink {self.name}, {self.batch} rows a request"
 
-
-def _listed(reply: Any) -> dict[int, Any] | None:
+def _listed(reply: Any, batch: Sequence[Outgoing]) -> dict[int, Any] | None:
     """The rejections in the usual shapes of reply; None where it reports a failure in some other way."""
-    if not isinstance(reply, dict):
-        return {}
-    errors: Any = next(
-        filter(None, map(reply.get, ("insertErrors", "errors", "rejected", "failed", "error"))), []
+    for name in ("insertErrors", "errors", "rejected", "failed") if isinstance(reply, dict) else ():
+        listed = reply.get(name)
+        if (
+            listed
+            and isinstance(listed, list)
+            and all(isinstance(one, dict) and "index" in one for one in listed)
+        ):
+            return {one["index"]: one.get("errors") or one for one in listed}
+    failures = set(_failures(reply))
+    # A reply may echo the rows, and a row may well have a `status` of "failed".
+    return (
+        None if failures and failures - set(_failures(json.loads(to_json([r.mapped for r in batch])))) else {}
     )
-    if not isinstance(errors, list) or not all(isinstance(one, dict) and "index" in one for one in errors):
-        return None
-    if not errors and any(reply.get(flag) is False for flag in ("ok", "success")):
-        return None
-    return {one["index"]: one.get("errors") or one for one in errors}
 
 
-def _is_passing(reason: Any) -> bool:
+def _failures(value: Any) -> Iterable[tuple[str, Any]]:
+    """The fields, at any depth, that tell of a failure."""
+    for path, leaf in leaves(value):
+        names = [key for key in path if isinstance(key, str)]
+        name = names[-1] if names else ""
+        is_status = name in ("status", "statusCode") and re.fullmatch(r"[45]\d\d", str(leaf))
+        if (
+            is_status
+            or any(kind == "error" and test(leaf) for kind, test in signs.candidates(name))
+            or (signs.is_error(leaf) and any(_FAILURES.search(snake_case(one)) for one in names))
+        ):
+            yield name, leaf
+
+
+def _is_transient(reason: Any) -> bool:
     listed = reason if isinstance(reason, list) and reason else [reason]
-    return all(str(one.get("reason") if isinstance(one, dict) else one) in PASSING for one in listed)
+    return all(str(one.get("reason") if isinstance(one, dict) else one) in TRANSIENT for one in listed)

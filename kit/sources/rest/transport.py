@@ -1,27 +1,37 @@
-"""One exchange over HTTP, through the proxies and certificate authorities that the environment names."""
+"""One exchange over HTTP, by requests: its proxies, certificate variables, cookies and redirect rule.
+
+It is used at the level of its adapter, since a whole `requests.Session` takes twice the CPU for each request.
+"""
 
 import logging
-import os
 import ssl
 import time
-import urllib.request
-from collections.abc import Mapping
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from http.cookiejar import CookieJar
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
-import msgspec
+import requests
 import urllib3
+from requests.adapters import HTTPAdapter
+from requests.cookies import extract_cookies_to_jar
 
-from kit.project.config import find_root
+from kit.project.credentials import register_credentials
 from kit.project.errors import ConfigError, SourceError
-from kit.project.secrets import register, scrub
+from kit.project.secrets import scrub
+from kit.project.system import find_root
 from kit.sources.rest import formats
-from kit.sources.rest.messages import Page, Request, encoded, text
+from kit.sources.rest.messages import Page, Request, encoded, text, to_body
 
 BODY_TIMEOUTS = 10  # a page that trickles in may take this many timeouts in all
-_ENCODER = msgspec.json.Encoder(decimal_format="number")
-_HEADERS = urllib3.make_headers(accept_encoding=True, user_agent="layerkit")
+CHUNK = 2**20
+NETWORK_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError)
+_HEADERS = {"Accept-Encoding": "gzip, deflate", "User-Agent": "layerkit"}
+_GZIP = b"\x1f\x8b"
+_RULES = requests.Session()
 
 Certificate = tuple[str, str | None, str | None]  # file, key file, password
 
@@ -34,10 +44,47 @@ def _scrub_log(record: logging.LogRecord) -> bool:
 logging.getLogger("urllib3.connectionpool").addFilter(_scrub_log)  # its debug lines hold whole URLs
 
 
+class _Adapter(HTTPAdapter):
+    """The connections to one host. They share one TLS context, which is slow to make."""
+
+    def __init__(self, url: str, size: int, verify: bool | str, certificate: Certificate | None) -> None:
+        super().__init__(pool_maxsize=size)
+        settings: Any = _RULES.merge_environment_settings(url, {}, True, verify, None)
+        self.proxies = settings["proxies"]
+        register_credentials(self.proxies)
+        self._tls = _tls_settings(settings["verify"], certificate) if url.lower().startswith("https") else {}
+
+    def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
+        return super().build_connection_pool_key_attributes(request, verify)[0], self._tls
+
+    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        """The TLS context holds the certificates already."""
+
+
+def _tls_settings(verify: bool | str, certificate: Certificate | None) -> dict[str, Any]:
+    root = find_root() or Path.cwd()
+    context = ssl.create_default_context()  # the system's authorities, or those of SSL_CERT_FILE
+    named = root / (requests.utils.DEFAULT_CA_BUNDLE_PATH if isinstance(verify, bool) else verify)
+    try:
+        context.load_verify_locations(**{"capath" if named.is_dir() else "cafile": str(named)})
+        if certificate:
+            file, key, password = certificate
+            context.load_cert_chain(root / file, key and root / key, password or "")
+    except OSError as error:
+        raise ConfigError(
+            f"A certificate could not be loaded: {error}.",
+            next_step="Check the PEM files in `verify`, REQUESTS_CA_BUNDLE and `kit.auth.certificate`.",
+        ) from None
+    if verify is False:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return {"ssl_context": context, "cert_reqs": context.verify_mode}
+
+
 class Transport:
     def __init__(self, timeout: float, connections: int, verify: bool | str | Path) -> None:
-        self._timeout, self._connections, self._verify = timeout, connections, verify
-        self._pools: dict[Any, urllib3.PoolManager] = {}
+        self._timeout, self._connections = timeout, connections
+        self._verify = verify if isinstance(verify, bool) else str(verify)
+        self._adapters: dict[Any, _Adapter] = {}
 
     def exchange(
         self,
@@ -45,104 +92,97 @@ class Transport:
         url: str,
         headers: Mapping[str, Any],
         certificate: Certificate | None,
+        cookies: CookieJar,
         into: IO[bytes] | None,
     ) -> Page:
-        """Raises urllib3's errors. With `into`, a successful body goes to that file, whatever its size."""
-        content, kind = _content(request)
-        sent = urllib3.HTTPHeaderDict(_HEADERS | ({"Content-Type": kind} if kind else {}))
-        for name, value in headers.items():
-            if value is not None:
-                sent[name] = text(value)
-                if not (sent[name].isprintable() and sent[name].isascii()):
-                    raise SourceError(
-                        f"The header {name} holds a line break or other text that HTTP forbids."
-                    )
-        response = self._pool(url, certificate).urlopen(
-            request.method, url, body=content, headers=sent, redirect=False, retries=False,
-            timeout=self._timeout, preload_content=False,
-        )  # fmt: skip
-        page = Page(request, url, response.status, response.headers, b"")
-        try:
-            if into and response.status < 300:
+        """Raises NETWORK_ERRORS. With `into`, a successful body goes to that file, whatever its size."""
+        prepared, adapter = _prepared(request, url, headers), self._adapter(url, certificate)
+        if cookies:
+            prepared.prepare_cookies(cookies)
+        with adapter.send(prepared, stream=True, timeout=self._timeout, proxies=adapter.proxies) as response:
+            raw = response.raw
+            if "Set-Cookie" in response.headers:
+                extract_cookies_to_jar(cookies, prepared, raw)
+            page = Page(request, url, response.status_code, raw.headers, b"")
+            if into and page.status < 300:
                 into.seek(0)
                 into.truncate()
-                while chunk := response.read(2**20):
+                for chunk in _body(raw):
                     into.write(chunk)
-                    formats.check_unpacked(page, into.tell(), response.tell())
+                    formats.check_unpacked(page, into.tell(), raw.tell())
                 into.seek(0)
             else:
-                page.content = self._read(response, page)
-        except BaseException:
-            response.close()
-            raise
-        finally:
-            response.release_conn()
+                page.content = self._content(raw, page)
         return page
 
-    def _read(self, response: urllib3.BaseHTTPResponse, page: Page) -> bytes:
-        if (response.length_remaining or 0) > formats.MAX_PAGE:
-            raise formats.too_large(page)
+    def _content(self, raw: urllib3.HTTPResponse, page: Page) -> bytes:
+        formats.check_unpacked(page, raw.length_remaining or 0, 0)
         chunks, size, deadline = [], 0, time.monotonic() + self._timeout * BODY_TIMEOUTS
-        while chunk := response.read1(2**20, decode_content="Content-Encoding" in page.headers):
+        for chunk in _body(raw):
             chunks.append(chunk)
-            if (size := size + len(chunk)) > formats.MAX_PAGE:
-                raise formats.too_large(page)
+            formats.check_unpacked(page, size := size + len(chunk), 0)
             if time.monotonic() > deadline:
-                raise urllib3.exceptions.TimeoutError("the response timed out while it was arriving")
+                raise requests.Timeout("the response timed out while it was arriving")
         return b"".join(chunks)
 
-    def _pool(self, url: str, certificate: Certificate | None) -> urllib3.PoolManager:
-        parts = urlsplit(url)
-        if (key := (parts.scheme, parts.netloc, certificate)) in self._pools:
-            return self._pools[key]
-        if parts.scheme not in ("http", "https"):
+    def _adapter(self, url: str, certificate: Certificate | None) -> _Adapter:
+        scheme, host, *_ = urlsplit(url)
+        if scheme not in ("http", "https"):
             raise SourceError(f"{url} is not an HTTP address.")
-        options: dict[str, Any] = {"maxsize": self._connections}
-        if parts.scheme == "https":
-            options["ssl_context"] = context = self._context(certificate)
-            options["cert_reqs"] = context.verify_mode
-        proxies = urllib.request.getproxies()
-        proxy = proxies.get(parts.scheme) or proxies.get("all")
-        if not proxy or urllib.request.proxy_bypass(parts.netloc):
-            return self._pools.setdefault(key, urllib3.PoolManager(**options))
-        through = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
-        if through.auth:
-            register(unquote(through.auth.partition(":")[2]))
-            options["proxy_headers"] = urllib3.make_headers(proxy_basic_auth=unquote(through.auth))
-        return self._pools.setdefault(key, urllib3.ProxyManager(through.url, **options))
-
-    def _context(self, certificate: Certificate | None) -> ssl.SSLContext:
-        import certifi
-
-        root = find_root() or Path.cwd()
-        context = ssl.create_default_context()  # the system's authorities, or those of SSL_CERT_FILE
-        named = os.environ.get("REQUESTS_CA_BUNDLE") if isinstance(self._verify, bool) else self._verify
-        try:
-            context.load_verify_locations(root / (named or certifi.where()))
-            if certificate:
-                file, key, password = certificate
-                context.load_cert_chain(root / file, key and root / key, password or "")
-        except OSError as error:
-            raise ConfigError(
-                f"A certificate could not be loaded: {error}.",
-                next_step="Check the PEM files given to `verify` and `kit.auth.certificate`.",
-            ) from None
-        if self._verify is False:
-            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        return context
+        return self._adapters.get(key := (scheme, host, certificate)) or self._adapters.setdefault(
+            key, _Adapter(url, self._connections, self._verify, certificate)
+        )
 
 
-def _content(request: Request) -> tuple[bytes | None, str | None]:
-    body = request.body
-    if body is None or isinstance(body, str | bytes):
-        return body.encode() if isinstance(body, str) else body, None
-    if request.form:
-        return encoded(body).encode(), "application/x-www-form-urlencoded"
-    return to_body(body), "application/json"
+def method_after(page: Page) -> str:
+    """The method with which a browser would follow a redirect."""
+    prepared, response = requests.PreparedRequest(), requests.Response()
+    prepared.method, response.status_code = page.request.method, page.status
+    _RULES.rebuild_method(prepared, response)
+    return prepared.method
 
 
-def to_body(value: Any) -> bytes:
+def _prepared(request: Request, url: str, headers: Mapping[str, Any]) -> requests.PreparedRequest:
+    prepared, body = requests.PreparedRequest(), request.body
+    sent = {name: text(value) for name, value in headers.items() if value is not None}
+    for name, value in sent.items():
+        if not (value.isprintable() and value.isascii()):
+            raise SourceError(f"The header {name} holds a line break or other text that HTTP forbids.")
+    if not isinstance(body, str | bytes | None):
+        kind = "application/x-www-form-urlencoded" if request.form else "application/json"
+        body, sent = encoded(body) if request.form else to_body(body), {"Content-Type": kind} | sent
+    prepared.method, prepared.url = request.method, url
+    prepared.headers = requests.structures.CaseInsensitiveDict(_HEADERS | sent)
+    prepared.body = body.encode() if isinstance(body, str) else body
+    prepared.prepare_content_length(prepared.body)
+    return prepared
+
+
+def _body(raw: urllib3.HTTPResponse) -> Iterable[bytes]:
+    """urllib3 does not notice a compressed body that stops early, so gzip and deflate are unpacked here.
+    So is a gzip file of no stated length, whose own end is the only proof that it all arrived."""
+    encoding, unmeasured = raw.headers.get("Content-Encoding", "").lower(), raw.length_remaining is None
+    ours = encoding in ("gzip", "x-gzip", "deflate")
+    chunks = iter(lambda: raw.read1(CHUNK, decode_content=bool(encoding) and not ours), b"")
+    first = next(chunks, b"")
+    whole = chain([first], chunks)
+    return _inflated(whole) if ours or (unmeasured and first.startswith(_GZIP)) else whole
+
+
+def _inflated(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    stream = None
     try:
-        return _ENCODER.encode(value)
-    except TypeError as error:
-        raise ConfigError(f"A request's body is not JSON: {error}.") from None
+        for chunk in chunks:
+            while chunk:
+                if stream is None or stream.eof:  # gzip may hold several members, and padding after them
+                    if stream and chunk[0] != _GZIP[0]:
+                        break
+                    has_header = chunk[0] == _GZIP[0] or chunk[0] & 15 == zlib.DEFLATED
+                    stream = zlib.decompressobj(32 + zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
+                yield stream.decompress(chunk, CHUNK)
+                chunk = stream.unused_data if stream.eof else stream.unconsumed_tail
+        yield stream.flush() if stream else b""
+    except zlib.error as error:
+        raise requests.exceptions.ContentDecodingError(f"its compressed body is damaged ({error})") from None
+    if stream and not stream.eof:
+        raise requests.ConnectionError("its compressed body was cut short")

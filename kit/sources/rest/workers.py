@@ -3,17 +3,19 @@
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
-
-from kit.sources.rest.pace import StoppedError
 
 Task = TypeVar("Task")
 Item = TypeVar("Item")
 BACKLOG = 8
 GRACE = 2.0  # after a failure, what is already under way has this long to arrive
+
+
+class StoppedError(Exception):
+    """The read that this request belongs to has failed or was interrupted."""
 
 
 def in_background(work: Callable[..., Item], *arguments: Any) -> "Future[Item]":
@@ -31,7 +33,7 @@ def in_background(work: Callable[..., Item], *arguments: Any) -> "Future[Item]":
 
 def concurrently(
     tasks: Iterable[Task], produce: Callable[[Task], Iterable[Item]], workers: int, stop: threading.Event
-) -> Iterator[Item]:
+) -> Generator[Item, None, None]:
     """What each task produces: in order within a task, and as it comes between them."""
     waiting, lock, abandoned = iter(tasks), threading.Lock(), threading.Event()
     results: queue.Queue[Any] = queue.Queue(BACKLOG)

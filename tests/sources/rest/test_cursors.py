@@ -41,7 +41,7 @@ def test_a_record_with_the_cursors_own_time_arrives_later(project, server, feed,
     project.load("raw.a", stream)
     feed.append({"id": 2, "at": at("10:00:00Z")})
     second = project.load("raw.a", stream)
-    assert (counts(second), second.filtered) == ((1, 0, 0), 0 if param else 1)
+    assert (counts(second), second.filtered) == ((1, 0, 0), 0 if param or key else 1)
     assert counts(project.load("raw.a", stream)) == (0, 0, 0)
     assert project.rows("raw.a", "id") == [(0,), (1,), (2,)]
 
@@ -50,12 +50,12 @@ def test_a_record_with_the_cursors_own_time_arrives_later(project, server, feed,
     ("first", "later", "options", "sent", "after"),
     [
         ([at("10:00:00Z")], at("09:58:00Z"), {"lookback": "5m"}, at("09:55:00Z"), at("10:00:00Z")),
-        ([at("12:00:00+02:00")], at("10:30:00Z"), {}, at("12:00:00+02:00"), at("10:30:00Z")),
+        ([at("12:00:00+02:00")], at("10:30:00Z"), {}, at("11:00:00+02:00"), at("10:30:00Z")),
         ([30, 10, 20], 31, {}, "30", 31),
         (["9", "10"], "11", {}, "10", 11),
-        ([at("08:00:00Z"), "2099-01-01T00:00:00Z"], at("09:00:00Z"), {}, at("08:00:00Z"), at("09:00:00Z")),
-        ([at("08:00:01.700")], at("08:00:01.900"), {}, at("08:00:01.700"), at("08:00:01.9Z")),
-        ([1714550401700], 1714550401900, {"format": "epoch_ms"}, "1714550401700", at("08:00:01.9Z")),
+        ([at("08:00:00Z"), "2099-01-01T00:00:00Z"], at("09:00:00Z"), {}, at("07:00:00Z"), at("09:00:00Z")),
+        ([at("08:00:01.700")], at("08:00:01.900"), {}, at("07:00:01.700"), at("08:00:01.9Z")),
+        ([1714550401700], 1714550401900, {"format": "epoch_ms"}, "1714546801700", at("08:00:01.9Z")),
     ],
     ids=["late", "zones", "unordered", "numbers as text", "future", "fractions", "epochs"],
 )
@@ -138,7 +138,7 @@ def test_the_future_is_never_covered(walk):
         "start": "2024-01-01",
         "end": "2024-01-03",
         "step": "1d",
-        "now": datetime(2024, 1, 2, 9, tzinfo=UTC),
+        "now": datetime(2024, 1, 2, 14, tzinfo=UTC),
     }
     assert len(walk(**days)) == 3
     assert walk(**days) == [("01-02", "01-03"), ("01-03", "01-04")]
@@ -190,9 +190,9 @@ def test_a_changed_source_stops_until_the_cursor_is_kept_or_reset(read, server, 
     cursor = kit.cursor("at", param="since")
     read("a", cursor=cursor, params={"shop": "eu"}, where=lambda r: r["id"] > 0)
     saved = {"state": read.extract.state}
-    with pytest.raises(kit.ConfigError, match=r"params was .*eu.* and is now .*us"):
+    with pytest.raises(kit.ConfigError, match=r"has changed .* in params\.shop\."):
         read("a", saved, cursor=cursor, params={"shop": "us"}, where=lambda r: r["id"] > 0)
-    with pytest.raises(kit.ConfigError, match="where was"):
+    with pytest.raises(kit.ConfigError, match="in where"):
         read("a", saved, cursor=cursor, params={"shop": "eu"}, where=lambda r: r["id"] >= 0)
     for choice, since in (("keep", "5"), ("reset", None)):
         read("a", saved | {"on_new_definition": choice}, cursor=cursor)
@@ -207,7 +207,7 @@ def test_corrected_paging_stops_a_cursor_that_may_have_passed_unread_pages(read,
 
     read("a", saved, **stream, paging=kit.paging.token("nxt", param="after", size_param="limit", size=5))
     for paging in (kit.paging.token("next", param="after"), None):
-        with pytest.raises(kit.ConfigError, match=r"paging was .*nxt"):
+        with pytest.raises(kit.ConfigError, match=r"in paging\."):
             read("a", saved, **stream, paging=paging)
 
 

@@ -70,8 +70,7 @@ def test_a_429_waits_as_long_as_it_says(read, server, header, value, wait):
         assert read(kit.api(server.url, max_wait=0).stream("a")) == ONE
 
 
-def test_rate_limit_headers_slow_all_workers_before_the_limit(read, server, monkeypatch):
-    monkeypatch.setattr("kit.sources.rest.pace.PROBE", 30)  # a busy machine may answer late
+def test_rate_limit_headers_slow_all_workers_before_the_limit(read, server):
     lock, window = threading.Lock(), {"ends": 0, "left": 0}
 
     def limited(request):
@@ -83,7 +82,9 @@ def test_rate_limit_headers_slow_all_workers_before_the_limit(read, server, monk
             return Reply(ONE, 200 if window["left"] >= 0 else 429, headers)
 
     server.routes["*"] = limited
-    assert len(read(children(kit.api(server.url), 16))) == 16
+    api = kit.api(server.url)
+    read(api.stream("first"))  # from its answer on, the API is known to have a limit
+    assert len(read(children(api, 16))) == 16
     assert read.extract.receipt.retries == 0
 
 

@@ -121,8 +121,8 @@ def test_the_link_header(read, server):
     links = '</z>; rel="prev", </b?ids=1,2>; rel="next last"'
     server.routes = {"/a": Reply(ids(1), headers={"Link": links}), "/b": ids(2)}
     assert read("a", paging=paging.link_header()) == ids(1, 2)
-    assert read("a") == ids(1)
-    assert "link_header" in read.extract.notices[0].message
+    with pytest.raises(kit.SourceError, match="link_header"):
+        read("a")
 
 
 def test_tokens_come_from_a_header_and_go_in_a_header_or_the_path(read, server):

@@ -1,4 +1,4 @@
-"""When the next request may go: the declared rate, the API's own headers, and how it has been coping."""
+"""When the next request may go: the declared rate, the API's own headers, and signs of overload."""
 
 import math
 import re
@@ -8,16 +8,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 
+from kit.project.context import command
 from kit.project.errors import ConfigError, SourceError
 from kit.sources.cursor import points
+from kit.sources.rest.workers import StoppedError
 from kit.values.times import duration
 
-PROBE = 0.25  # how long the first request goes alone, so that its headers can pace the rest
+PROBE = 0.25  # how long the first request goes alone, so that its headers can limit the rest
 MARGIN = 1.02  # requests that leave evenly do not arrive evenly
-
-
-class StoppedError(Exception):
-    """The read that this request belongs to has failed or was interrupted."""
 
 
 def spacing(rate: str | float | None) -> float:
@@ -27,9 +25,8 @@ def spacing(rate: str | float | None) -> float:
     count, _, period = str(rate).replace(" ", "").partition("/")
     with suppress(ValueError, ConfigError):
         if float(count) > 0:
-            return duration(period if period[:1].isdigit() else f"1{period or 's'}").total_seconds() / float(
-                count
-            )
+            period = period if period[:1].isdigit() else f"1{period or 's'}"
+            return duration(period).total_seconds() / float(count)
     raise ConfigError(
         f"{rate!r} is not a rate.", next_step='Write one such as "10/s", "100/min" or "50/10s".'
     )
@@ -67,20 +64,20 @@ def allowance(headers: Mapping[str, str]) -> tuple[int | None, float | None]:
     return left and int(left[0]), seconds_until(header("reset", "reset-after", "reset-requests", "t"))
 
 
-class Pace:
+class RateLimiter:
     """Shared by all the workers of one API."""
 
     def __init__(self, workers: int, rate: str | float | None, max_wait: float) -> None:
         self.workers, self.max_wait, self.successes = workers, max_wait, 0
-        self._spacing, self._limit = spacing(rate) * MARGIN, float(workers)
+        self._spacing, self._concurrency = spacing(rate) * MARGIN, float(workers)
         self._changed = threading.Condition()
         self._active = 0
-        self._left: int | None = None
-        self._next = self._paused = self._reset = self._slowed = self._probing = self._counted = 0.0
-        self._informed = False
+        self._remaining: int | None = None  # in the API's current window
+        self._next_at = self._paused_until = self._reset_at = self._counted_at = self._halved_at = 0.0
+        self._must_probe, self._probing_until = True, 0.0
 
     @contextmanager
-    def turn(self, stop: threading.Event) -> Iterator[float]:
+    def acquire(self, stop: threading.Event) -> Iterator[float]:
         """Wait until a request may go. Gives the time at which it went."""
         with self._changed:
             while wait := self._wait():
@@ -89,10 +86,10 @@ class Pace:
                 self._changed.wait(min(wait, 0.1))
             now = time.monotonic()
             self._active += 1
-            self._next = now + self._spacing
-            self._left = self._left and self._left - 1
-            if not self._informed:
-                self._informed, self._probing = True, now + PROBE
+            self._next_at = now + self._spacing
+            self._remaining = self._remaining and self._remaining - 1
+            if self._must_probe:  # an API that is known to have a limit is waited for, however slow
+                self._must_probe, self._probing_until = False, math.inf if self._reset_at else now + PROBE
         try:
             yield now
         finally:
@@ -102,42 +99,44 @@ class Pace:
 
     def _wait(self) -> float:
         now = time.monotonic()
-        if self._left is not None and now >= self._reset:
-            self._left, self._informed = None, False
-        asked = max(self._paused, self._reset if self._left == 0 else 0) - now
+        if self._remaining is not None and now >= self._reset_at:
+            self._remaining, self._must_probe = None, True
+        asked = max(self._paused_until, self._reset_at if self._remaining == 0 else 0) - now
         if asked > self.max_wait:
-            self._paused, self._left = 0, None  # a later read asks the API again
+            self._paused_until, self._remaining = 0, None  # a later read asks the API again
             raise SourceError(
                 f"The API asks for a wait of {asked:,.0f} s, and the limit is {self.max_wait:,.0f} s.",
-                next_step="Run again later with `kit run --resume`, or raise `max_wait`.",
+                next_step=f"Run again later with {command('run', '--resume')}, or raise `max_wait`.",
             )
-        busy = self._active >= int(self._limit) or (self._active and now < self._probing)
-        return max(asked, self._next - now, 0.1 if busy else 0)
+        probing = self._must_probe or now < self._probing_until
+        busy = self._active >= int(self._concurrency) or (self._active and probing)
+        return max(asked, self._next_at - now, 0.1 if busy else 0)
 
-    def hear(self, headers: Mapping[str, str], refused: bool, went: float) -> float | None:
-        """Learn from a response, during its turn. Gives the wait that a refusal asked for."""
-        left, reset = allowance(headers)
+    def record_response(self, headers: Mapping[str, str], refused: bool, sent_at: float) -> float | None:
+        """Call it inside `acquire`. Gives the wait that a refusal asked for."""
+        remaining, reset = allowance(headers)
         asked = seconds_until(headers.get("Retry-After"))
-        asked = reset if asked is None and refused and not left else asked
+        asked = reset if asked is None and refused and not remaining else asked
         with self._changed:
-            now, self._probing = time.monotonic(), 0
-            if left is not None and reset is not None:
-                left = max(0, left - (self._active - 1))  # the others under way may not be counted yet
-                if self._left is None or went > self._counted:
-                    self._left, self._counted = left, now
+            now, self._probing_until = time.monotonic(), 0
+            if remaining is not None and reset is not None:
+                remaining = max(0, remaining - (self._active - 1))  # the others may not be counted yet
+                if self._remaining is None or sent_at > self._counted_at:
+                    self._remaining, self._counted_at = remaining, now
                 # A late answer from the window before must not end this one.
-                self._left, self._reset = min(left, self._left), max(self._reset, now + reset)
+                self._remaining = min(remaining, self._remaining)
+                self._reset_at, self._must_probe = max(self._reset_at, now + reset), False
             if asked is not None:
-                self._paused = max(self._paused, now + asked)
+                self._paused_until = max(self._paused_until, now + asked)
         return asked
 
-    def succeeded(self) -> None:
+    def record_success(self) -> None:
         with self._changed:
             self.successes += 1
-            self._limit = min(self.workers, self._limit + 0.25 / self._limit)
+            self._concurrency = min(self.workers, self._concurrency + 0.25 / self._concurrency)
 
-    def strained(self, went: float) -> None:
+    def record_overload(self, sent_at: float) -> None:
         """Halve the workers, once for all the requests that were under way together."""
         with self._changed:
-            if went > self._slowed:
-                self._limit, self._slowed = max(1, self._limit / 2), time.monotonic()
+            if sent_at > self._halved_at:
+                self._concurrency, self._halved_at = max(1, self._concurrency / 2), time.monotonic()
