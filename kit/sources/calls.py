@@ -1,8 +1,7 @@
 """Calls to and from users' code. A wrong one is a ConfigError, which shows no argument's value."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, wraps
 from typing import Annotated, Any, ParamSpec, TypeVar, get_origin, get_type_hints
 
@@ -19,18 +18,18 @@ Function = Annotated[Callable[[Any], Any] | None, Meta(description="a function")
 _DICTS = ("config", "storage_options", "types")  # these take a dict, however they are annotated
 
 
-def checked(function: Callable[Arguments, Result], also: Collection[str] = ()) -> Callable[Arguments, Result]:
+def checked(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """Check each call's option names, and the value of each argument that is annotated as
     `Annotated[type, Meta(description="what it takes")]`."""
 
     @wraps(function)
     def wrapper(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
         signature, called = inspect.signature(function), f"{function.__name__.lower()}()"
-        valid = {*signature.parameters, *also} - {"self", "options"}
+        valid = signature.parameters.keys() - {"self"}
         for name in sorted(options.keys() - valid):
             raise ConfigError(f"{called} has no option {name}. {nearest(name, valid)}")
         try:
-            given = signature.bind(*args, **options).arguments | options
+            given = signature.bind(*args, **options).arguments
         except TypeError as error:
             raise ConfigError(f"{called} was called wrongly: {error}.") from None
         for name, value in given.items():
@@ -60,11 +59,6 @@ def _check(called: str, name: str, value: Any, wanted: Any) -> None:
         mistyped = f", not a {type(value).__name__}" if "got `" in str(error) else ""
         description = wanted.__metadata__[-1].description
         raise ConfigError(f"{called} takes {description} as `{name}`{mistyped}.") from None
-
-
-def with_options(settings: Any) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
-    """`checked`, for a function whose `**options` are the fields of a dataclass."""
-    return lambda function: checked(function, [one.name for one in fields(settings)])
 
 
 def call(

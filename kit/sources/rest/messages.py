@@ -20,6 +20,7 @@ from kit.project.errors import ConfigError, SourceError
 from kit.project.secrets import MASK, scrub
 from kit.sources import paths
 from kit.sources.batch import Batch
+from kit.sources.rest import formats
 
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 exact = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -167,8 +168,6 @@ class Page:
 
     @cached_property
     def document(self) -> Raw:
-        from kit.sources.rest import formats
-
         return formats.whole(self)
 
     @cached_property
