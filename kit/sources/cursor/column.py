@@ -83,7 +83,9 @@ def _from_text(
         return quick, type_, unreadable
     file = folder / "cursor.parquet"
     pq.write_table(pa.table({"kit_text": list(parsed), "kit_point": list(map(str, parsed.values()))}), file)
-    found = f"SELECT CAST(kit_point AS {SQL.type(type_)}) FROM {read_parquet([file])} WHERE kit_text = {text}"
+    found = (
+        f"SELECT TRY_CAST(kit_point AS {SQL.type(type_)}) FROM {read_parquet([file])} WHERE kit_text = {text}"
+    )
     return f"COALESCE({quick}, ({found}))", type_, unreadable
 
 

@@ -93,7 +93,7 @@ def _node(code: CodeType, source: str) -> ast.Lambda | ast.FunctionDef | None:
     found: ast.Lambda | ast.FunctionDef | None = None
     for node in nodes:
         if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if code.co_firstlineno == min(one.lineno for one in (node, *node.decorator_list)):
+            if code.co_firstlineno == min([node.lineno, *(one.lineno for one in node.decorator_list)]):
                 return node
         elif isinstance(node, ast.Lambda) and (code.co_name, code.co_firstlineno) == (
             "<lambda>",

@@ -1,5 +1,6 @@
 """MongoDB. A collection is a table whose documents each bring their own fields."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from functools import reduce
@@ -90,13 +91,6 @@ class Mongo(Driver):
             )
         tests = [self.selection.where or {}, _within(incremental)]
         projection = {"_id": 0} | dict.fromkeys(fields, 1) if fields else None
-        # Without a snapshot, a document that is updated during the read can slip behind a scan of an index.
-        slips = (
-            not snapshot
-            and tests[0]
-            and not tests[1]
-            and self._collections(name=collection.name, type="collection")
-        )
         with self._client.start_session(snapshot=snapshot) as session:
             cursor = collection.with_options(codec_options=CODEC).find(
                 {"$and": tests},
@@ -104,7 +98,7 @@ class Mongo(Driver):
                 session=session,
                 limit=limit or 0,
                 batch_size=BATCH_DOCUMENTS,
-                hint={"$natural": 1} if slips and "$text" not in tests[0] else None,
+                hint=None if snapshot or tests[1] else self._storage_order(),
             )
             try:
                 while add_reply(spool, cursor):
@@ -116,6 +110,14 @@ class Mongo(Driver):
                     f"The read of {collection.name} outlasted the server's snapshot.",
                     next_step="Raise its minSnapshotHistoryWindowInSeconds, or give snapshot=False.",
                 ) from None
+
+    def _storage_order(self) -> dict[str, int] | None:
+        """A hint for a read with no snapshot, where an update can move a document behind a scan of an index.
+        A view takes no such hint, and a text or geospatial search needs its index."""
+        where = self.selection.where
+        if not where or re.search(r"\$(text|near)", repr(where)):
+            return None
+        return {"$natural": 1} if self._collections(name=self.selection.table, type="collection") else None
 
     def read_excluded(self, spool: Spool, key: list[str], incremental: Incremental) -> Iterator[None]:
         collection = self._database()[self.selection.table].with_options(codec_options=CODEC)

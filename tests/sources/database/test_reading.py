@@ -147,6 +147,22 @@ def test_mongo_reads_from_one_snapshot(local, mongodb, monkeypatch, options, see
     assert local.rows("raw.accounts") == [(0, 0), (1, 0), (2, 0), (3, 0), (4, seen)]
 
 
+def test_mongo_without_a_snapshot_misses_no_document_that_moves_in_an_index(local, mongodb, monkeypatch):
+    accounts = mongodb.database.accounts
+    accounts.insert_many([{"_id": n, "rank": n + 1} for n in range(5)])
+    accounts.create_index("rank")
+    monkeypatch.setattr("kit.sources.database.mongo.BATCH_DOCUMENTS", 2)
+    add_columns = Spool.add_columns
+
+    def write_between_batches(*arguments):
+        accounts.update_one({"_id": 4}, {"$set": {"rank": 0}})
+        return add_columns(*arguments)
+
+    monkeypatch.setattr(Spool, "add_columns", write_between_batches)
+    ranked = kit.database(mongodb.url, snapshot=False).table("accounts", where={"rank": {"$gte": 0}})
+    assert local.load("raw.accounts", ranked).rows == 5
+
+
 @pytest.mark.slow
 def test_a_lone_mongo_server_is_read_with_a_warning(local):
     with servers.mongodb(replica_set=False) as url, pymongo.MongoClient(url) as client:
