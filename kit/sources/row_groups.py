@@ -19,7 +19,9 @@ class RowGroups:
         self._columns: set[str] = set()
         self._rows = self._bytes = 0
 
-    def add(self, table: pa.Table) -> None:
+    def add(self, table: pa.Table) -> int:
+        """Gives the table's size in bytes."""
+        size, count = table.nbytes, len(table)
         if (self._rows + len(table)) * len(self._columns.union(table.column_names)) > MAX_CELLS:
             self.flush()
         while self._rows + len(table) > ROW_GROUP:
@@ -29,9 +31,10 @@ class RowGroups:
             table = table.slice(room)
         self._waiting.append(table)
         self._columns.update(table.column_names)
-        self._rows, self._bytes = self._rows + len(table), self._bytes + table.nbytes
+        self._rows, self._bytes = self._rows + len(table), self._bytes + size * len(table) // max(count, 1)
         if self._bytes > MAX_BYTES:
             self.flush()
+        return size
 
     def flush(self) -> None:
         if self._waiting:

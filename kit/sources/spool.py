@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec.structs import replace
 
 from kit.engines.duckdb.dialect import read_parquet
 from kit.engines.duckdb.warehouse import scratch_connection
@@ -149,8 +150,11 @@ class Spool:
             parts.append(Part(read_parquet(self._files, by_name=True), self._written, SEQUENCE))
         fixed = {field: one.type for field, one in self._declared_by_field(self._fields).items()}
         names = {field: self.names.columns[field] for field in self._fields}
-        select, types = combine(parts, names, fixed, self.folder)
-        columns = [Column(names[f], types[f], None if f in self._absent else f) for f in self._fields]
+        select, typed = combine(parts, names, fixed, self.folder)
+        columns = [
+            replace(column, field=None if field in self._absent else field, inferred=field in self.inferred)
+            for field, column in typed.items()
+        ]
         key = [self.column(name) or name for name in self.key]
         extract = Extract(
             select=select, columns=columns, key=key, declared=[names[field] for field in fixed], **described
@@ -200,8 +204,7 @@ class Spool:
                 # DuckDB reads Parquet's own JSON twice as fast as it casts text.
                 arrays[column] = pa.json_(piece.type).wrap_array(piece) if type_ == JSON else piece
         table = pa.Table.from_arrays(list(arrays.values()), list(arrays))
-        self._groups.add(table)
-        return table.nbytes
+        return self._groups.add(table)
 
     def _write_file(self, table: pa.Table) -> None:
         self._files.append(self.folder / f"{len(self._files)}.parquet")

@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from kit.engines.duckdb.dialect import DuckDBDialect
 from kit.engines.duckdb.warehouse import scratch_connection
+from kit.engines.widening import Rows, Values, count_fitting, narrowest
 from kit.sources.pieces import NUMERAL
 from kit.values import types
 from kit.values.names import SEQUENCE
+from kit.values.types import Column
 
 SQL = DuckDBDialect()
 
@@ -28,26 +31,51 @@ class Part:
         return found
 
 
-Held = Sequence[tuple[str, Mapping[str, str]]]  # for one field: each relation, and its columns by type
-
-
 def combine(
     parts: Sequence[Part], names: Mapping[str, str], fixed: Mapping[str, str], folder: Path
-) -> tuple[str, dict[str, str]]:
-    """The query, and each field's type. Every value is converted once, from the type it arrived in."""
+) -> tuple[str, dict[str, Column]]:
+    """The query, and each field's column. Every value is converted once, from the type it arrived in."""
     parts = parts or [Part("(SELECT 1 WHERE FALSE)", {}, "0")]
     held = [(part, part.by_field()) for part in parts]
-    chosen = {
-        field: fixed.get(field)
-        or _narrowest([(part.relation, has.get(field, {})) for part, has in held], folder)
+    values = {
+        field: [
+            Values(part.relation, column, types.TEXT if type_ == NUMERAL else type_)
+            for part, has in held
+            for type_, column in has.get(field, {}).items()
+        ]
         for field in names
     }
+    chosen = {
+        field: fixed.get(field) or (some[0].type if some else types.NULL) for field, some in values.items()
+    }
+    mixed = {field: some for field, some in values.items() if any(one.type != chosen[field] for one in some)}
+    narrower = {}
+    if mixed:
+        with closing(scratch_connection(folder)) as connection:
+
+            def rows(query: str) -> list[tuple[Any, ...]]:
+                return connection.execute(query).fetchall()
+
+            chosen |= narrowest(rows, SQL, mixed) | fixed
+            narrower = {field: _arrived_as(rows, some) for field, some in mixed.items()}
     selects = []
     for part, has in held:
         listed = [f"{_merged(has.get(f, {}), type_)} AS {SQL.name(names[f])}" for f, type_ in chosen.items()]
         listed.append(f"CAST({part.place} AS BIGINT) AS {SEQUENCE}")
         selects.append(f"SELECT {', '.join(listed)} FROM {part.relation}")
-    return _union(selects), chosen
+    columns = {
+        field: Column(names[field], chosen[field], field, narrower=narrower.get(field, ())) for field in names
+    }
+    return _union(selects), columns
+
+
+def _arrived_as(rows: Rows, values: Sequence[Values]) -> tuple[str, ...]:
+    """The types that came. One that a string could pass for is left out, since the string "5" is no number."""
+    came = sorted({one.type for one in values})
+    texts = [one for one in values if one.type == types.TEXT]
+    others = [type_ for type_ in came if type_ not in (types.TEXT, types.JSON)]
+    passing = count_fitting(rows, SQL, [(one, type_) for one in texts for type_ in others])
+    return tuple(type_ for type_ in came if not any(passing.get((one, type_)) for one in texts))
 
 
 def _union(selects: Sequence[str]) -> str:
@@ -65,25 +93,3 @@ def _merged(columns: Mapping[str, str], wanted: str) -> str:
         for type_, column in columns.items()
     ]
     return f"COALESCE({', '.join(converted)})" if len(converted) > 1 else [*converted, SQL.null(wanted)][0]
-
-
-def _narrowest(held: Held, folder: Path) -> str:
-    present = {types.TEXT if type_ == NUMERAL else type_ for _, columns in held for type_ in columns}
-    candidates = [types.NULL]
-    for type_ in sorted(present):
-        candidates = list(dict.fromkeys(wide for one in candidates for wide in types.wider(one, type_)))
-    candidates.sort(key=lambda type_: type_ == types.TEXT)
-    return next((type_ for type_ in candidates[:-1] if _all_fit(held, type_, folder)), candidates[-1])
-
-
-def _all_fit(held: Held, wanted: str, folder: Path) -> bool:
-    with closing(scratch_connection(folder)) as connection:
-        return not any(
-            connection.execute(
-                f"SELECT 1 FROM {relation} WHERE {column} IS NOT NULL "
-                f"AND NOT ({SQL.fits(column, type_, wanted)}) LIMIT 1"
-            ).fetchall()
-            for relation, columns in held
-            for type_, column in columns.items()
-            if type_ != wanted
-        )

@@ -33,8 +33,8 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     type: str
     field: str | None = None  # the source field that keeps this column for good
     # For a draft, whose held rows must not decide its types. Neither is stored with a table.
-    narrower: tuple[str, ...] = ()  # the types of its values, where they came in several
     inferred: bool = False  # its type was inferred from text
+    narrower: tuple[str, ...] = ()  # the types of its values, where they came in several
 
 
 def decimal(precision: int, scale: int) -> str:
@@ -54,8 +54,15 @@ def is_number(type_: str) -> bool:
     return type_ == DOUBLE or digits(type_) is not None
 
 
-def wider(old: str, new: str) -> list[str]:
-    """Types that may hold the values of both, best first. The last one holds any; the values decide."""
+def wider(*present: str) -> list[str]:
+    """Types that may hold values of all these, best first. The last one holds any; the values decide."""
+    found = [NULL]
+    for type_ in sorted(present):
+        found = list(dict.fromkeys(wide for one in found for wide in _wider(one, type_)))
+    return sorted(found, key=lambda type_: type_ == TEXT)
+
+
+def _wider(old: str, new: str) -> list[str]:
     if new in (old, NULL):
         return [old]
     if old == NULL:
