@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from kit import engines
 from kit.project.config import Project, Schedule, Target, load_project
 from kit.project.context import Options
 from kit.project.errors import ConfigError, KitError, nearest
@@ -131,7 +132,8 @@ def run(
             say(summary.plan_text(record))
             return record
         stop = Stop()
-        with suppress(KitError), recording(project, chosen, record), stop:  # the record keeps the error
+        # The record keeps the error. The claim, the last checks and the record share one sign-in.
+        with suppress(KitError), engines.sharing(), recording(project, chosen, record), stop:
             resumes = f", resuming {record.resumes}" if record.resumes else ""
             say(f"Run {record.id} on {chosen.name}{resumes}")
             with claim_warehouse(project, chosen, record.id, stop, say):

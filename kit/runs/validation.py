@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
+from kit import engines
 from kit.project.config import Project, Target
 from kit.project.errors import ConfigError, KitError
 from kit.runs import summary
@@ -32,7 +33,7 @@ def validate_tasks(
     """Raise one error for all that is wrong with these stages, which are in the graph's order."""
     problems = [task.node.usage.error.cause for task in tasks.values() if task.node.usage.error]
     if any(task.node.usage.models for task in tasks.values()):
-        with Connection(project, target) as stored:
+        with engines.sharing(), Connection(project, target) as stored:
             trial = _Trial(stored, graph, say)
             for task in tasks.values():
                 problems += trial.check(task)

@@ -10,11 +10,14 @@ import pickle
 import queue
 import sys
 import threading
+import time
 from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO
 
+from kit import engines
 from kit.project import secrets
 from kit.project.config import load_project
+from kit.project.context import running
 from kit.runs.records import failure_of
 from kit.stages.magic import publish_model
 from kit.stages.models import read_model
@@ -38,12 +41,19 @@ def main() -> None:
     secrets.listeners.append(answer)
     project = load_project()
     gc.freeze()
-    with ExitStack() as holding:
+    with engines.sharing(), ExitStack() as holding:
+        held_until = 0.0
         while request := _next(requests, holding):
             context, file, values, hidden = request
             try:
                 for value in hidden:
                     secrets.register(value)
+                with running(context):
+                    warehouse = engines.open_warehouse(project, project.target(context.target))
+                    if time.monotonic() > held_until:
+                        holding.close()
+                        held_until = time.monotonic() + HOLD_SECONDS
+                    holding.enter_context(warehouse.hold(write=True))
                 publish_model(project, context, read_model(project, context.stage, file), values)
                 answer(None)
             except (Exception, KeyboardInterrupt) as error:
