@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ from kit.project.config import current
 from kit.project.errors import ConfigError
 from kit.sources.airbyte.connector import Connector
 from kit.sources.airbyte.stream import Stream
-from kit.sources.base import Duplicates
-from kit.sources.calls import checked
+from kit.sources.calls import Dict, checked
+from kit.sources.cursor.options import DuplicatesOption
 
 PYTHON = "3.11"  # many connectors do not run on a later one
 _PACKAGE = re.compile(r"(?:airbyte-)?(?:source-)?([a-z0-9][a-z0-9-]*)\s*([=<>~!].*)?")
@@ -40,8 +40,8 @@ class Airbyte:
         self,
         name: str,
         key: Any = None,
-        types: Mapping[Any, Any] | None = None,
-        duplicates: Duplicates = "refuse",
+        types: Dict = None,
+        duplicates: DuplicatesOption = "refuse",
         keep_deleted: bool = False,
         accept_altered: bool = False,
     ) -> Stream:
@@ -66,7 +66,7 @@ class Airbyte:
 @checked
 def airbyte(
     connector: str | PathLike[str] | Sequence[str],
-    config: Mapping[str, Any] | None = None,
+    config: Dict = None,
     version: str | None = None,
 ) -> Airbyte:
     """An Airbyte source connector, run as a process of its own.

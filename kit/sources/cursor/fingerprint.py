@@ -17,7 +17,7 @@ from uuid import UUID
 from kit.project.context import command, current_run
 from kit.project.credentials import is_credential_name
 from kit.project.errors import ConfigError
-from kit.project.secrets import MASK, reveal, scrub
+from kit.project.secrets import MASK, reveal
 from kit.sources.base import Reading
 from kit.sources.cursor import functions
 
@@ -161,32 +161,3 @@ def _contents(value: Any) -> Any:
 def _is_users(kind: type) -> bool:
     file = getattr(sys.modules.get(kind.__module__), "__file__", None)
     return kind.__module__ == "__main__" or not functions.is_installed(file)
-
-
-def describe(**parts: Any) -> dict[str, str]:
-    """A definition as it is saved: text, without secrets or empty parts."""
-    return {
-        name: json.dumps(scrub(part), sort_keys=True, default=str)
-        for name, part in parts.items()
-        if part not in (None, {}, [], ())
-    }
-
-
-def usable_state(reading: Reading, definition: Mapping[str, str]) -> dict[str, Any]:
-    """The saved state, or an empty one where the user reset it. Save `definition` under "definition"."""
-    state = reading.state or {}
-    if reading.on_new_definition == "reset":
-        return {}
-    before = state.get("definition", definition)
-    if before == definition or reading.on_new_definition == "keep" or reading.scope == "all":
-        return state
-    changes = "; ".join(
-        f"{name} was {before.get(name, 'unset')} and is now {definition.get(name, 'unset')}"
-        for name in sorted({*before, *definition})
-        if before.get(name) != definition.get(name)
-    )
-    raise ConfigError(
-        f"The source of {reading.table} has changed since its cursor was saved: {changes}.",
-        next_step="Run with --keep-cursor to carry on from it, --reset-cursor to read again from the start, "
-        "or --full-refresh to replace the table.",
-    )

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from kit.project.errors import ConfigError
+from kit.sources.base import Duplicates
 from kit.sources.calls import checked
 from kit.sources.cursor import points
 from kit.sources.cursor.points import Point
@@ -35,6 +38,11 @@ class Months:
     count: int
 
 
+# The arguments of any source that say how its records are ordered.
+CursorOption = Annotated[Cursor | None, Meta(description="a kit.cursor(...)")]
+DuplicatesOption = Annotated[Duplicates, Meta(description='"refuse" or "last"')]
+
+
 @checked
 def cursor(
     field: str | Sequence[str | int] | None = None,
@@ -44,9 +52,11 @@ def cursor(
     end_param: str | None = None,
     step: Any = None,
     lookback: Any = None,
-    format: str | None = None,
+    format: Annotated[str | None, Meta(description="text")] = None,
     granularity: Any = None,
-    into: str = "query",
+    into: Annotated[
+        Literal["query", "header", "body"], Meta(description='"query", "header" or "body"')
+    ] = "query",
 ) -> Cursor:
     """Read only what is new, by a field of the records or, with `step`, window by window.
 
@@ -81,8 +91,6 @@ def cursor(
             f"{format!r} is not a cursor's format.",
             next_step='Use strftime codes such as "%Y-%m-%d", or epoch, epoch_ms, epoch_us or epoch_ns.',
         )
-    if into not in ("query", "header", "body"):
-        raise ConfigError(f'A cursor goes into "query", "header" or "body", not {into!r}.')
     first, last = _bound("start", start, format), _bound("end", end, format)
     if points.is_day(end, format):
         last += timedelta(days=1)

@@ -274,6 +274,3 @@ def _merged(windows: Iterable[Window]) -> list[Window]:
 
 def _saved(windows: Iterable[Window]) -> list[list[Any]]:
     return [[points.save(end) for end in window] for window in _merged(windows)]
-
-
-Scan = WindowPlan

@@ -2,16 +2,15 @@
 
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from dataclasses import replace
 from functools import wraps
 from typing import Any, ParamSpec
 
 from kit.project.config import current, find_root
 from kit.project.errors import ConfigError
-from kit.sources.base import Duplicates
-from kit.sources.calls import checked
-from kit.sources.cursor.options import Cursor
+from kit.sources.calls import Dict, checked
+from kit.sources.cursor.options import CursorOption, DuplicatesOption
 from kit.sources.database.address import Address
 from kit.sources.database.driver import Selection, connected
 from kit.sources.database.rows import Rows
@@ -47,12 +46,12 @@ class Database:
         self,
         name: str,
         key: Any = None,
-        cursor: Cursor | None = None,
+        cursor: CursorOption = None,
         columns: str | Sequence[str] | None = None,
         where: Any = None,
-        types: Mapping[Any, Any] | None = None,
-        params: Mapping[str, Any] | None = None,
-        duplicates: Duplicates = "refuse",
+        types: Dict = None,
+        params: Dict = None,
+        duplicates: DuplicatesOption = "refuse",
     ) -> Rows:
         """A table, view or collection, for `stage.load`.
 
@@ -79,12 +78,12 @@ class Database:
         self,
         sql: str,
         key: Any = None,
-        cursor: Cursor | None = None,
+        cursor: CursorOption = None,
         columns: str | Sequence[str] | None = None,
         where: str | None = None,
-        types: Mapping[Any, Any] | None = None,
-        params: Mapping[str, Any] | None = None,
-        duplicates: Duplicates = "refuse",
+        types: Dict = None,
+        params: Dict = None,
+        duplicates: DuplicatesOption = "refuse",
     ) -> Rows:
         """The rows of a SELECT, for `stage.load`. MongoDB takes none.
 
@@ -134,7 +133,7 @@ def _keywords_as_options(function: Callable[Arguments, Database]) -> Callable[Ar
 def database(
     url: str,
     *,
-    driver_options: Mapping[str, Any] | None = None,
+    driver_options: Dict = None,
     snapshot: bool = True,
     accept_row_security: bool = False,
 ) -> Database:

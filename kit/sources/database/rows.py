@@ -36,7 +36,7 @@ class Rows(Source):
     duplicates: Duplicates
 
     def __post_init__(self) -> None:
-        if self.cursor is not None and not (isinstance(self.cursor, Cursor) and self.cursor.field):
+        if self.cursor and not self.cursor.field:
             raise ConfigError(
                 "A database's cursor needs a column to follow.", next_step='Write kit.cursor("updated_at").'
             )

@@ -221,6 +221,12 @@ def test_a_urls_password_becomes_a_secret(local, url, label):
     assert scrub("it is hunter/22") == "it is ***"
 
 
+def test_wrong_arguments_are_named(sqlite):
+    for name, wrong in (("cursor", "at"), ("duplicates", "first"), ("params", [1]), ("types", "date")):
+        with pytest.raises(kit.ConfigError, match=f"as `{name}`"):
+            sqlite.db.table("events", **{name: wrong})
+
+
 def test_wrong_addresses_are_named(local):
     with pytest.raises(kit.ConfigError, match="URL is not valid"):
         kit.database("localhost/shop")
