@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from kit.engines.casts import significant_digits
 from kit.engines.dialect import Dialect
 from kit.values import types
 from kit.values.names import FILE
@@ -126,7 +127,8 @@ class Inference:
             _count(
                 f"CASE WHEN LENGTH({text}) <= 15 AND NOT {exponent} THEN FALSE "
                 f"WHEN {text} IS NULL THEN FALSE "
-                f"WHEN {back} = {text} THEN FALSE ELSE {_digits(back)} IS DISTINCT FROM {_digits(text)} END"
+                f"WHEN {back} = {text} THEN FALSE "
+                f"ELSE {significant_digits(back)} IS DISTINCT FROM {significant_digits(text)} END"
             ),
             f"MAX(COALESCE({point} - 1, LENGTH({text})))",
             f"COALESCE(MIN({scale}), 0)",
@@ -181,8 +183,3 @@ def _all_match(pattern: str, values: Sequence[str]) -> bool:
 
 def _count(condition: str) -> str:
     return f"COUNT(CASE WHEN {condition} THEN 1 END)"
-
-
-def _digits(number: str) -> str:
-    """A number's significant digits."""
-    return f"TRIM(REPLACE(SPLIT_PART(LOWER({number}), 'e', 1), '.', ''), '-0')"

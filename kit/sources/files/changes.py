@@ -40,9 +40,10 @@ def read_new(reading: Reading, fingerprint: Fingerprint, entries: Sequence[Entry
         if _needs_spellings(reading, extract, gone) or (
             replaces and extract.key and _needs_other_files(reading, extract, loaded)
         ):
-            extract, marks = _read(entries, reader, {})
-            if gone:
-                _refuse_taking_from_removed(reading, extract, loaded, gone)
+            changed, (extract, marks) = extract.files, _read(entries, reader, {})
+            # Reading by name must not undo what a removed file, or one that came out of order, brought.
+            if extract.key and (gone or list(loaded) != sorted(loaded, key=name_order)):
+                _refuse_taking_back(reading, extract, changed, gone)
     if reading.scope == "all":
         extract.slice = Whole()
     extract.state = {"definition": fingerprint.hashes, "files": loaded | marks}
@@ -90,7 +91,7 @@ def _needs_spellings(reading: Reading, extract: Extract, gone: Collection[str]) 
         and (column.type == types.BOOLEAN or types.is_number(column.type))
         and (column.type != types.INTEGER or has_sheet)
     ]
-    if not (gone or reading.append):
+    if not (gone or reading.append or reading.merge):
         return bool(respelt)
     for name in sorted(set(respelt) - set(extract.declared)):
         raise SourceError(
@@ -103,41 +104,49 @@ def _needs_spellings(reading: Reading, extract: Extract, gone: Collection[str]) 
 
 def _needs_other_files(reading: Reading, extract: Extract, loaded: Marks) -> bool:
     """A key belongs to the last file that holds it. Only the files know which that is after a change."""
-    is_edit = any(name in loaded for name in extract.files)
-    taken = _taken_from_later(reading, extract, loaded)
-    for name, holder in taken:
-        if name not in loaded and not _are_numbered(name, holder):
-            raise SourceError(
-                f"{name} shares a key with {holder}. It came later but its name sorts earlier, "
-                "so either could be the newer one.",
-                next_step='Pass mode="merge" to let the file that loads last win, '
-                "or run with --full-refresh to let the last name win.",
-            )
-    return bool(taken) or (is_edit and reading.keys_overlap)
+    others, taken = loaded.keys() - extract.files, False
+    if name_order(extract.files[0]) < max(map(name_order, others), default=("", "")):
+        for name, holder in _shared_keys(reading, extract):
+            if holder in others and name_order(name) < name_order(holder):
+                if name not in loaded:
+                    _refuse_unordered(name, holder)
+                taken = True
+    return taken or (reading.keys_overlap and any(name in loaded for name in extract.files))
 
 
-def _refuse_taking_from_removed(
-    reading: Reading, extract: Extract, loaded: Marks, gone: Collection[str]
+def _refuse_taking_back(
+    reading: Reading, extract: Extract, changed: Sequence[str], gone: Collection[str]
 ) -> None:
-    for name, holder in _taken_from_later(reading, extract, loaded):
-        if holder in gone:
+    for name, holder in _shared_keys(reading, extract):
+        if name_order(holder) < name_order(name):
+            if name not in changed:
+                _refuse_unordered(holder, name)
+        elif holder in gone:
             raise SourceError(
                 f"{name} would overwrite rows of {holder}, which is the later file and has been removed.",
-                next_step=f'Put it back, or pass mode="merge" to let the changed file win, or run with {_START_OVER}.',
+                next_step='Put it back, or pass mode="merge" to let the changed file win, '
+                f"or run with {_START_OVER}.",
             )
 
 
-def _taken_from_later(reading: Reading, extract: Extract, loaded: Marks) -> list[tuple[str, str]]:
-    """Each file of this read that has a stored key of a later file outside the read, with that file."""
-    others = loaded.keys() - extract.files
-    warehouse, last = reading.warehouse, max(map(name_order, others), default=("", ""))
-    if not warehouse or last < name_order(extract.files[0]):
+def _refuse_unordered(late: str, other: str) -> None:
+    if not _are_numbered(late, other):
+        raise SourceError(
+            f"{late} shares a key with {other}. It came later but its name sorts earlier, "
+            "so either could be the newer one.",
+            next_step='Pass mode="merge" to let the file that loads last win, '
+            "or run with --full-refresh to let the last name win.",
+        )
+
+
+def _shared_keys(reading: Reading, extract: Extract) -> list[tuple[str, str]]:
+    """Each file of this read that has a key whose stored row is another file's, with that file."""
+    warehouse = reading.warehouse
+    if not (warehouse and extract.receipt.received):
         return []
     sql, file = warehouse.dialect, warehouse.dialect.name(FILE)
     stored = {column.name: column.type for column in reading.columns}
     has = {column.name: column.type for column in extract.columns if column.name in (*extract.key, FILE)}
-    if FILE not in has:  # none of the files has a row
-        return []
     common = {name: types.wider(stored.get(name, types.NULL), type_)[-1] for name, type_ in has.items()}
     rows = f"({extract.select})"
     if not extract.in_warehouse:
@@ -148,7 +157,7 @@ def _taken_from_later(reading: Reading, extract: Extract, loaded: Marks) -> list
         f"JOIN ({Catalog.read(warehouse).select(reading.table, common)}) AS o ON {same} ORDER BY 1, 2"
     )
     warehouse.release([rows])
-    return [(new, old) for new, old in pairs if old in others and name_order(new) < name_order(old)]
+    return [(name, holder) for name, holder in pairs if holder not in (name, None)]
 
 
 def _are_numbered(one: str, other: str) -> bool:

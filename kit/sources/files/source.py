@@ -106,7 +106,7 @@ class Files(Source):
 
     def read(self, reading: Reading) -> Extract:
         location = self.location.for_target(reading.project, reading.target)
-        if self.stage and reading.warehouse and reading.target.engine == "snowflake":
+        if self.stage and reading.warehouse and reading.warehouse.has_stages:
             staged = Staged(reading.warehouse, self.stage, self.options)
             return self._read_new(reading, location, staged.find(location), staged.read)
         with self._open(location, reading.project.root) as store:
@@ -136,7 +136,7 @@ class Files(Source):
             location = self.location.for_target(reading.project, reading.target)
             if self.stage:
                 with closing(open_warehouse(reading.project, reading.target)) as warehouse:
-                    if reading.target.engine == "snowflake":
+                    if warehouse.has_stages:
                         staged = Staged(warehouse, self.stage, self.options)
                         entries.extend(staged.find(location))
                         return staged.sample(naming, entries[:1], rows)

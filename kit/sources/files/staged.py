@@ -9,6 +9,7 @@ from itertools import compress
 import pyarrow.parquet as pq
 
 from kit.engines.base import Warehouse
+from kit.engines.casts import cast
 from kit.engines.duckdb.dialect import read_parquet
 from kit.engines.inference import Inference
 from kit.project.context import TableReceipt
@@ -317,19 +318,12 @@ class Staged:
 
     def _declared(self, rows: str, value: str, type_: str, declared: Declared) -> tuple[str, str]:
         sql, wanted = self.sql, declared.type
-        if declared.zone != "UTC":
-            raise ConfigError(
-                "A local time zone in types= does not work with stage=.", next_step="Leave out stage=."
-            )
-        if type_ in (wanted, types.NULL):
+        if type_ in (wanted, types.NULL) or (wanted == types.JSON and type_ != types.TEXT):
             return sql.convert(value, type_, wanted), wanted
-        if (type_, wanted) == (types.TEXT, types.JSON):
-            typed, found = f"TRY_PARSE_JSON({value})", value
-        else:
-            if type_ == types.TEXT and types.is_number(wanted):
-                value = Inference(self.warehouse.rows, sql, self.options.decimal).number(value)
-            value = f"LOWER({value})" if (type_, wanted) == (types.TEXT, types.BOOLEAN) else value
-            typed, found = sql.pick(sql.convert(value, type_, types.JSON), [], wanted)
+        found = text = sql.convert(value, type_, types.TEXT)
+        if type_ == types.TEXT and types.is_number(wanted):
+            text = Inference(self.warehouse.rows, sql, self.options.decimal).number(text)
+        typed = cast(sql, text, declared.cast)
         misfits = f"{rows} WHERE {found} IS NOT NULL AND {typed} IS NULL"
         for name, misfit in self.warehouse.rows(f"SELECT {sql.name(FILE)}, {found} FROM {misfits} LIMIT 1"):
             raise SourceError(

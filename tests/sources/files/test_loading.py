@@ -111,6 +111,9 @@ def test_names_that_tell_no_order_ask_which_file_wins(local, first, second):
     local.load(TABLE, source, mode="merge")
 
     assert local.rows(TABLE) == [(1, 2), (2, 1)]
+    local.write("in/0.csv", "id,qty\n2,5\n")  # every file is read again, which must not undo the merge
+    with pytest.raises(kit.SourceError, match='mode="merge"'):
+        local.load(TABLE, source)
 
 
 def test_a_changed_file_gives_a_key_back_though_files_were_removed_but_takes_none_from_them(local):

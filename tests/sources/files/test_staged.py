@@ -1,7 +1,7 @@
 """`stage=`, against the emulator's external stages."""
 
 import gzip
-from datetime import date
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pytest
@@ -77,6 +77,13 @@ def test_a_total_and_an_unclear_number_ask_as_they_do_through_the_client(staged)
     staged.load(TABLE, source(footer=1, decimal=","))
 
     assert staged.rows(TABLE) == [("x", 12), ("y", 1500)]
+
+
+def test_declared_types_take_what_they_take_through_the_client(staged):
+    save(staged, "at,paid\n2024-07-01 08:00:00,yes\n")
+    staged.load(TABLE, source(types={"at": "timestamp('America/Toronto')", "paid": "boolean"}))
+
+    assert staged.rows(TABLE) == [(datetime(2024, 7, 1, 12, tzinfo=UTC), True)]
 
 
 def test_json_and_parquet(staged):
