@@ -44,7 +44,7 @@ class Column:
         if self.type == types.DOUBLE:
             return measures.without_nan(self.dialect, name)
         if self.type == types.JSON:
-            return self.dialect.pick(name, (), types.TEXT)[1]
+            return self.dialect.unquoted(name)
         return "NULL" if self.type == types.NULL else name
 
     @property
