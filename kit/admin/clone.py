@@ -51,7 +51,7 @@ class Clone(Shown):
         return [name for name in catalog.shapes if name in catalog.tables() or name in incoming]
 
     def apply(self) -> None:
-        with self.source.warehouse.hold():
+        with self.source.warehouse.hold(), self.to.warehouse.hold():
             catalog = self.source.catalog()
             commit = past.commit_at(catalog, self.at) if self.at else catalog.head
             versions = self._choose(catalog, commit)

@@ -1,6 +1,7 @@
 """Comparing two targets. Each engine sums its rows into buckets, and only buckets that differ are fetched."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from kit.display.blocks import Block, Grid, Shown
@@ -18,6 +19,7 @@ from kit.values.names import table_name
 
 EXAMPLES = 10
 VERSION = "_kit_version"  # a version's place among its key's, where the clock stamped the periods
+_HASHABLE = (types.TEXT, types.INTEGER, types.BOOLEAN, types.DATE, types.TIMESTAMP, types.INSTANT)
 _CLOCK_STAMPED = ("valid_from", "valid_to")
 
 
@@ -68,14 +70,17 @@ class Diff(Shown):
 def diff(a: Connection, b: Connection, name: str | None = None, key: Sequence[str] = ()) -> Diff:
     if key and name is None:
         raise ConfigError("--key is for one table.", next_step="Name the table after the two targets.")
-    catalogs = a.catalog(), b.catalog()
-    tables = list(catalogs[0].tables() | catalogs[1].tables())
-    if name is not None:
-        if (table := table_name(name, a.project.layers)) not in tables:
-            raise catalogs[0].no_such(table, *tables)
-        tables = [table]
-    local = scratch_warehouse(a.project, a.warehouse.folder)
-    return Diff(a.target.name, b.target.name, [_compare(table, catalogs, local, key) for table in tables])
+    with a.warehouse.hold(), b.warehouse.hold():  # opening a DuckDB file takes longer with each table in it
+        catalogs = a.catalog(), b.catalog()
+        tables = list(catalogs[0].tables() | catalogs[1].tables())
+        if name is not None:
+            if (table := table_name(name, a.project.layers)) not in tables:
+                raise catalogs[0].no_such(table, *tables)
+            tables = [table]
+        with closing(scratch_warehouse(a.project, a.warehouse.folder)) as local, local.hold():
+            return Diff(
+                a.target.name, b.target.name, [_compare(table, catalogs, local, key) for table in tables]
+            )
 
 
 def _compare(
@@ -107,13 +112,19 @@ def _compare(
         for name in (*key, *common)
     }
     shape = shape or {VERSION: types.TEXT}
-    digits = 3 if max(0 if entry.kind == "view" else entry.rows for entry in entries) < 2_000_000 else 4
-    sides = [(catalog.warehouse, _hashed(catalog, table, shape, key, digits)) for catalog in catalogs]
+    large = any(entry.kind == "view" or entry.rows > 100_000 for entry in entries)
+    # An engine's own hash is several times as fast as SHA1, but means nothing to another engine.
+    one_engine = type(catalogs[0].warehouse) is type(catalogs[1].warehouse)
+    native = [name for name in shape if a.get(name) == b.get(name) in _HASHABLE] if one_engine else None
+    sides = [
+        (catalog.warehouse, _hashed(catalog, table, shape, key, 65_536 if large else 4096, native))
+        for catalog in catalogs
+    ]
     try:
         sums = [_summary(warehouse, rows) for warehouse, rows in sides]
     except WarehouseError as error:  # such as a view whose table lost a column
         return TableDiff(table, [f"cannot be read: {error.cause.splitlines()[0]}"])
-    if buckets := ", ".join(sorted({f"'{bucket}'" for bucket, *_ in sums[0] ^ sums[1]})):
+    if buckets := ", ".join({str(bucket) for bucket, *_ in sums[0] ^ sums[1]}):
         left, right = (
             transfer(
                 side,
@@ -144,10 +155,9 @@ def _rows(catalog: Catalog, table: str) -> str:
     return catalog.warehouse.dialect.table(table) if catalog.view(table) else f"({catalog.select(table)})"
 
 
-def _summary(warehouse: Warehouse, rows: str) -> set[tuple[str, ...]]:
-    digest = warehouse.dialect.hex_number("LEFT(kit_hash, 15)")
+def _summary(warehouse: Warehouse, rows: str) -> set[tuple[int, ...]]:
     return set(
-        warehouse.rows(f"SELECT kit_bucket, COUNT(*), SUM({digest}) FROM {rows} AS h GROUP BY kit_bucket")
+        warehouse.rows(f"SELECT kit_bucket, COUNT(*), SUM(kit_hash) FROM {rows} AS h GROUP BY kit_bucket")
     )
 
 
@@ -161,8 +171,11 @@ def _is_clocked(catalog: Catalog, table: str, seen: set[str]) -> bool:
     return any(_is_clocked(catalog, read, seen) for read in entry.reads)
 
 
-def _hashed(catalog: Catalog, table: str, shape: Shape, key: list[str], digits: int) -> str:
-    """The relation of a table's values as text, with each row's hash and bucket."""
+def _hashed(
+    catalog: Catalog, table: str, shape: Shape, key: list[str], buckets: int, native: list[str] | None
+) -> str:
+    """The relation of a table's values as text, with each row's hash and bucket.
+    With `native` it uses the engine's own hash, and hashes those columns as they are stored."""
     sql, entry = catalog.warehouse.dialect, catalog.entries[table]
     stored = physical(entry.shape)
 
@@ -179,14 +192,18 @@ def _hashed(catalog: Catalog, table: str, shape: Shape, key: list[str], digits: 
         )
 
     def hashed(columns: list[str]) -> str:
+        if native is not None:
+            return f"HASH({sql.names(copies.get(name, name) for name in columns)})"
         parts = (f"COALESCE(CAST(LENGTH({c}) AS VARCHAR) || ':' || {c}, '-')" for c in map(sql.name, columns))
-        return f"SHA1(CONCAT({', '.join(parts)}))"
+        return sql.hex_number(f"LEFT(SHA1(CONCAT({', '.join(parts)})), 15)")
 
-    rows = _rows(catalog, table)
-    texts = f"SELECT {', '.join(f'{text(name)} AS {sql.name(name)}' for name in shape)} FROM {rows} AS t"
+    copies = {name: f"_kit_stored_{number}" for number, name in enumerate(native or ())}
+    fields = [f"{text(name)} AS {sql.name(name)}" for name in shape]
+    fields += [f"t.{sql.name(name)} AS {sql.name(copy)}" for name, copy in copies.items()]
+    texts = f"SELECT {', '.join(fields)} FROM {_rows(catalog, table)} AS t"
     # JSON text can differ where the values do not, so it must not choose the bucket.
     stable = key or [name for name, type_ in shape.items() if type_ != types.JSON]
-    bucket = f"LEFT({hashed(stable)}, {digits})" if stable else "'0'"
+    bucket = f"ABS({hashed(stable)} % {buckets})" if stable else "0"
     return f"(SELECT x.*, {hashed(list(shape))} AS kit_hash, {bucket} AS kit_bucket FROM ({texts}) AS x)"
 
 

@@ -7,13 +7,14 @@ from kit.display.blocks import Block, Grid, Shown
 from kit.engines import past
 from kit.engines.catalog import Catalog
 from kit.engines.entries import CatalogEntry, TableEntry, update
-from kit.engines.slices import Whole
+from kit.engines.slices import Matching, Whole
 from kit.project.context import command
 from kit.project.errors import ConfigError, ConflictError
 from kit.store.change import Write
 from kit.store.commit import Commit
 from kit.store.draft import Draft
 from kit.store.prepare import prepare
+from kit.values.names import COMMIT
 
 Earlier = tuple[CatalogEntry | None, int]  # a version, if there was one, and a commit at which it held
 
@@ -84,13 +85,30 @@ def restore(catalog: Catalog, wanted: Mapping[str, Earlier], label: str) -> Comm
             continue
         if at >= now.created:
             past.refuse_forgotten(catalog, name, at)
-        select = past.rows_at(catalog, then, at) if then else f"{catalog.select(name)} WHERE FALSE"
-        rows = warehouse.materialize(select)
-        draft = Draft(
-            table=name, rows=rows, columns=entry.columns, key=entry.key, slice=Whole(), exact_columns=True
-        )
+        draft = _touched_rows(catalog, entry, at) if then else None
+        if draft is None:
+            select = past.rows_at(catalog, then, at) if then else f"{catalog.select(name)} WHERE FALSE"
+            rows = warehouse.materialize(select)
+            draft = Draft(
+                table=name, rows=rows, columns=entry.columns, key=entry.key, slice=Whole(), exact_columns=True
+            )
         commit.writes += prepare(catalog, draft, entry).writes
     return commit
+
+
+def _touched_rows(catalog: Catalog, then: TableEntry, at: int) -> Draft | None:
+    """For a keyed table whose columns are as they were: a draft of just the rows that later commits touched."""
+    warehouse, sql, now = catalog.warehouse, catalog.warehouse.dialect, catalog.stored(then.name)
+    if not (now and now.key and now.reshaped <= at):
+        return None
+    later = warehouse.materialize(
+        f"SELECT * FROM ({catalog.select(now.name)}) AS t WHERE {sql.name(COMMIT)} > {at}"
+    )
+    rows = warehouse.materialize(
+        past.undone_rows(catalog, then, at) or f"SELECT * FROM {later} AS t WHERE FALSE"
+    )
+    written = Matching(now.key, later, {name: now.shape[name] for name in now.key})
+    return Draft(table=now.name, rows=rows, columns=now.columns, key=now.key, slice=written, within=later)
 
 
 def _blank(entry: CatalogEntry) -> CatalogEntry:

@@ -125,7 +125,7 @@ def rollback(
     show(plan.blocks())
     confirm_discard(connection.target, "Go on?", yes)
     with command_run(connection.project, connection.target, f"rollback {run}") as plan.commit.run:
-        undo = f"kit rollback {plan.commit.run} --target {connection.target.name}"
+        undo = f"kit rollback --target {connection.target.name} {plan.commit.run}"
         print(f"Done, as commit {plan.commit.apply()}. To undo this: {undo}")
 
 

@@ -47,9 +47,13 @@ def refuse_forgotten(catalog: Catalog, table: str, commit: int) -> None:
 def rows_at(catalog: Catalog, then: CatalogEntry, commit: int) -> str:
     """A SELECT of a table's rows after `commit`, in the columns that it had then."""
     sql = catalog.warehouse.dialect
-    listed, written = sql.names(then.shape | STAMP), f"{sql.name(COMMIT)} <= {commit}"
-    select = f"SELECT {listed} FROM ({catalog.select(then.name, then.shape)}) AS kept WHERE {written}"
-    if undo := catalog.undo_select(then.name, then.shape):
-        there = f"{written} AND {sql.name(REMOVED)} > {commit}"
-        select += f" UNION ALL SELECT {listed} FROM ({undo}) AS undone WHERE {there}"
-    return select
+    kept = f"({catalog.select(then.name, then.shape)}) AS kept WHERE {sql.name(COMMIT)} <= {commit}"
+    select, undone = f"SELECT {sql.names(then.shape | STAMP)} FROM {kept}", undone_rows(catalog, then, commit)
+    return f"{select} UNION ALL {undone}" if undone else select
+
+
+def undone_rows(catalog: Catalog, then: CatalogEntry, commit: int) -> str | None:
+    """A SELECT of those of them that a later commit updated or deleted; None where there is no undo log."""
+    sql, undo = catalog.warehouse.dialect, catalog.undo_select(then.name, then.shape)
+    there = f"{sql.name(COMMIT)} <= {commit} AND {sql.name(REMOVED)} > {commit}"
+    return undo and f"SELECT {sql.names(then.shape | STAMP)} FROM ({undo}) AS undone WHERE {there}"

@@ -1,6 +1,7 @@
 """A stage stays sound under threads, repeats, interruptions and lost connections."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import pandas as pd
 import pytest
@@ -40,6 +41,35 @@ def test_work_tables_and_files_go_with_their_draft(project):
 
     stage.check()
     stage.publish()
+    assert leftovers(stage) == []
+
+
+@pytest.mark.parametrize("after", [False, True])
+def test_a_publish_that_is_interrupted_at_any_statement_can_be_called_again(project, monkeypatch, after):
+    stage = kit.stage("raw/t")
+    rows, left = stage.warehouse.rows, [None]
+
+    def interrupted(sql, *more, **options):
+        if left[0] is not None:
+            left[0] -= 1
+            if left[0] == -1:
+                if after:
+                    rows(sql, *more, **options)
+                raise KeyboardInterrupt
+        return rows(sql, *more, **options)
+
+    monkeypatch.setattr(stage.warehouse, "rows", interrupted)
+    for moment in count():
+        stage.load("raw.t", [{"n": moment}], mode="append")
+        left[0] = moment
+        try:
+            stage.publish()
+            break
+        except KeyboardInterrupt:
+            assert stage.table("raw.t").count().execute() == moment + 1
+            stage.publish()
+
+    assert moment > 8 and project.rows("raw.t") == [(n,) for n in range(moment + 1)]
     assert leftovers(stage) == []
 
 

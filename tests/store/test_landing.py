@@ -1,6 +1,8 @@
 """A landing folder keeps every load, and gives the table back."""
 
 import shutil
+import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -150,3 +152,17 @@ def test_an_append_does_not_double_what_a_cursor_reads_again(project, server, ke
 
     assert project.rows(TABLE, "id") == [(1,), (2,), (3,)]
     assert_rebuilds(project)
+
+
+def test_a_folder_that_the_first_release_landed_rebuilds(local):
+    """Commit c79b85f wrote the archive, and had these rows. `held` had changed files and quarantined rows."""
+    with tarfile.open(Path(__file__).with_name("landing-format-1.tar.xz")) as packed:
+        packed.extractall(local.root / "old", filter="data")
+
+    for table, rows in {
+        "raw.held": [(1, 5.0), (3, 8.0), (4, 1.5)],
+        "raw.ranges": [(f"2024-01-0{day}T00:00:00Z",) for day in (1, 3, 5)],
+        "raw.keyed": [(1, 30), (2, 20), (3, 25)],
+    }.items():
+        local.load(table, kit.files(f"old/landing/dev/{table}"))
+        assert local.rows(table) == rows
