@@ -16,6 +16,7 @@ from kit.store.change import Write, compute_change
 from kit.store.columns import Layout, lay_out
 from kit.store.draft import AT, Draft
 from kit.store.history import PERIOD_COLUMNS, History, snapshot_times, valid_then
+from kit.store.narrowing import narrow
 from kit.store.newest import newest_rows
 from kit.store.pending import GateInputs, Pending
 from kit.values import types
@@ -148,6 +149,14 @@ def retype(pending: Pending) -> Pending:
     return pending
 
 
+def narrow_types(pending: Pending) -> Pending:
+    """Take the types from the rows that passed."""
+    if not (pending.held or pending.given.replay):
+        return pending
+    draft, layout = narrow(pending.catalog, pending.given, pending.draft, pending.layout)
+    return replace(pending, draft=draft, layout=layout)
+
+
 def check_key(pending: Pending) -> Pending:
     """A load or a history cannot go on without a sound key. A write leaves that to its gate."""
     if not pending.count.sound and (pending.given.collapse or pending.given.snapshots):
@@ -187,6 +196,7 @@ STEPS: list[Callable[[Pending], Pending]] = [
     keep_missing_columns,
     hold_failing_rows,
     retype,
+    narrow_types,
     check_key,
     build_versions,
     compare,

@@ -44,7 +44,7 @@ def test_work_tables_and_files_go_with_their_draft(project):
     assert leftovers(stage) == []
 
 
-@pytest.mark.parametrize("after", [False, True])
+@pytest.mark.parametrize("after", [pytest.param(False, marks=pytest.mark.slow), True])
 def test_a_publish_that_is_interrupted_at_any_statement_can_be_called_again(project, monkeypatch, after):
     stage = kit.stage("raw/t")
     rows, left = stage.warehouse.rows, [None]
