@@ -110,15 +110,44 @@ def test_rejected_rows_are_recorded_and_tried_again(local, server, refuse, optio
         ({"ok": False, "error": "bad channel"}, "errors that name no rows"),
         (Reply("<html>Sign in</html>"), "HTML page"),
         (Reply({}, 400), "accepted none"),
+        ([{"success": True}, {"success": False}], "errors that name no rows"),
+        ({"result": {"failed_count": 3}}, "errors that name no rows"),
+        (Reply("", 302, {"Location": "/elsewhere"}), "may not have arrived"),
     ],
 )
 def test_an_unclear_reply_acknowledges_nothing(local, server, reply, message):
     local.configure_target(send=True)
-    server.routes["/in"] = reply
+    server.routes = {"/in": reply, "/elsewhere": {}}
     with pytest.raises(kit.SourceError, match=message):
         publish(server, people(*"x" * 150))
     server.routes["/in"] = {}
     assert publish(server, people(*"x" * 150))[0]["accepted"] == 150
+
+
+def test_a_reply_that_echoes_the_rows_or_counts_no_failure_accepts_them(local, server):
+    local.configure_target(send=True)
+    server.routes["/in"] = lambda request: {"saved": request.json(), "num_errors": 0, "failed": []}
+    assert publish(server, [{"id": 1, "status": "failed", "error": "declined"}])[0]["accepted"] == 1
+
+
+def test_acknowledgements_follow_a_sink_whatever_is_hidden_in_its_address(project, server, monkeypatch):
+    def sent_to(path, **options):
+        return publish(server, people("a"), path, **options)[0]["sent"]
+
+    project.configure_target(send=True)
+    server.routes["*"] = {}
+    north, south = (f"{side}-{server.server_port}" for side in ("north", "south"))
+    assert sent_to(north) == 1
+    assert [sent_to(one, headers={"X-Tenant": one}) for one in (north, south, north, south)] == [0, 1, 0, 0]
+    monkeypatch.setenv("HOOK", "first-secret")
+    assert sent_to(kit.secret("HOOK")) == 1
+    monkeypatch.setenv("HOOK", "second-secret")
+    assert sent_to(kit.secret("HOOK")) == 0
+    # The first release stored the masked address alone.
+    warehouse = kit.stage("raw/look").warehouse
+    with warehouse.hold(write=True):
+        warehouse.rows("UPDATE _kit.sent__raw__a SET sink = split_part(sink, ' #', 1)")
+    assert (sent_to("plain"), sent_to(kit.secret("HOOK"))) == (1, 0)
 
 
 def test_nothing_leaves_a_preview_a_dev_target_or_a_failed_gate(local, server):

@@ -42,10 +42,7 @@ def _matches(pattern: str) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, str | int) and bool(re.fullmatch(pattern, str(value)))
 
 
-def _is_token(value: Any) -> bool:
-    return isinstance(value, str | int) and str(value).lower() not in ("", "0", "-1", "false", "null", "none")
-
-
+_is_token = _matches(r"(?i)(?!(0|-1|true|false|null|none)$).+")
 _ANY, _PAGING = r"(\w*_)?", r"(\w*(meta|metadata|pagination|paging|pager|pages?|info|links?|wp)_)?"
 _FLAG = rf"{_ANY}(has_(more|next)\w*|more_(results|items|records|pages|data)\w*)|{_PAGING}more"
 _LAST = rf"{_PAGING}(is_)?last(_page)?|{_ANY}end_of_stream"
@@ -64,6 +61,7 @@ _SIGNS: list[tuple[str, str, Callable[[Any], bool]]] = [
         _one_of("true", "1"),
     ),
     ("more", _LAST, _one_of("false")),
+    ("more", _NEXT, _one_of("true")),
     ("end", _FLAG, _one_of("false", "0")),
     ("end", _LAST, _one_of("true")),
     ("next", _NEXT, _is_token),

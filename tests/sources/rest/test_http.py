@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl, quote
 import jwt
 import pytest
 import trustme
+from OpenSSL import crypto
 
 import kit
 from tests.support import Reply, Server, expect
@@ -291,7 +292,39 @@ def test_a_signed_token_and_a_session(read, server):
         assert read(kit.api(server.url, auth=auth).stream("a")) == [{"seen": seen}]
 
 
-def test_a_private_authority_and_a_client_certificate(read, local):
+@pytest.mark.parametrize("login", ["login", "auth/login"])
+def test_a_form_login_that_redirects_keeps_its_cookie_and_posts_once(read, server, login):
+    server.routes[f"/{login}"] = Reply("", 302, {"Location": "/home", "Set-Cookie": "sid=first"})
+    server.routes["/a"] = lambda r: [{"seen": r.headers["Cookie"]}]
+    auth = kit.auth.session(login, form={"password": "hunter22"})
+    assert read(kit.api(server.url, auth).stream("a")) == [{"seen": "sid=first"}]
+    assert [(r.method, r.body) for r in server.requests] == [
+        ("POST", b"password=hunter22"),
+        *[("GET", b"")] * 2,
+    ]
+
+
+def test_cookies_follow_their_updates_and_stay_with_their_host(read, server):
+    with Server() as other:
+        other.routes["/c"] = lambda r: [{"seen": r.headers["Cookie"]}]
+        server.routes["/login"] = Reply({}, headers={"Set-Cookie": "sid=1"})
+        server.routes["/a"] = Reply("", 302, {"Location": "/b", "Set-Cookie": "sid=2"})
+        server.routes["/b"] = Reply("", 302, {"Location": f"{other.url}/c"})
+        assert read(kit.api(server.url, kit.auth.session("login")).stream("a")) == [{"seen": None}]
+    assert [r.headers["Cookie"] for r in server.requests] == [None, "sid=1", "sid=2"]
+
+
+@pytest.mark.parametrize(
+    ("status", "to", "method"),
+    [(301, "/b", "POST"), (302, "/a/", "POST"), (302, "/b", "GET"), (303, "/b", "GET"), (307, "/b", "POST")],
+)
+def test_a_body_follows_only_an_endpoint_that_has_moved(read, server, status, to, method):
+    server.routes = {"/a": Reply("", status, {"Location": to}), to: ONE}
+    read("a", body={"q": 1})
+    assert (server.requests[1].method, bool(server.requests[1].body)) == (method, method == "POST")
+
+
+def test_a_private_authority_and_a_client_certificate(read, local, monkeypatch):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.configure_trust(context)
@@ -307,6 +340,10 @@ def test_a_private_authority_and_a_client_certificate(read, local):
             read(kit.api(url, auth=auth).stream("a"))
         with pytest.raises(kit.SourceError, match="got no answer"):
             read(kit.api(url, verify="ca.pem", retries=0).stream("a"))
+        hashed = crypto.load_certificate(crypto.FILETYPE_PEM, authority.cert_pem.bytes()).subject_name_hash()
+        folder = local.write(f"authorities/{hashed:08x}.0", authority.cert_pem.bytes().decode()).parent
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(folder))
+        assert read(kit.api(url, auth=auth).stream("a")) == ONE
 
 
 def test_the_environments_proxy_is_used(read, server, monkeypatch):
@@ -315,8 +352,9 @@ def test_the_environments_proxy_is_used(read, server, monkeypatch):
         monkeypatch.setenv("http_proxy", proxy.url)
         monkeypatch.setenv("no_proxy", "none.invalid")
         assert read("a") == [{"asked": f"{server.url}/a"}]
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        assert read("a") == ONE
+        for direct in ("127.0.0.1", "127.0.0.0/8"):
+            monkeypatch.setenv("no_proxy", direct)
+            assert read("a") == ONE
 
 
 def zipped(**files):
@@ -338,11 +376,17 @@ def zipped(**files):
             {},
         ),
         ("<r><i><a>é</a></i><i><a>012</a></i></r>", {"Content-Type": "text/xml"}, {"records": "r.i"}),
+        (
+            "<r><i><a>é</a></i><i><a>012</a></i></r>".encode("latin-1"),
+            {"Content-Type": "text/xml; charset=ISO-8859-1"},
+            {"records": "r.i"},
+        ),
+        ('[{"a": "é"}, {"a": "012"}]', {"Content-Type": "application/json; charset=utf8mb4"}, {}),
         (gzip.compress('[{"a": "é"}, {"a": "012"}]'.encode()), {"Content-Encoding": "gzip"}, {}),
         (gzip.compress("a\né\n012".encode()), {}, {"format": "csv"}),
         (zipped(one_csv="a\né", two_jsonl='{"a": "012"}'), {"Content-Type": "application/zip"}, {}),
     ],
-    ids=["json", "lines", "csv", "charset", "xml", "encoded", "gzip", "zip"],
+    ids=["json", "lines", "csv", "charset", "xml", "latin xml", "unknown charset", "encoded", "gzip", "zip"],
 )
 def test_formats(read, server, body, headers, options):
     server.routes["/a"] = Reply(body, headers=headers)
@@ -351,9 +395,9 @@ def test_formats(read, server, body, headers, options):
 
 def test_a_csv_response_is_split_as_a_file_is(read, server):
     server.routes["/a"] = Reply(
-        '\ufeffid;note\r\n1;"x;y"\r\n\r\n2;\r\n', headers={"Content-Type": "text/csv"}
+        '\ufeffid;note\r\n1;"x;y"\r\n\r\n;\r\n2;\r\n', headers={"Content-Type": "text/csv"}
     )
-    assert read("a") == [{"id": "1", "note": "x;y"}, {"id": "2", "note": None}]
+    assert read("a") == [{"id": "1", "note": "x;y"}, {"id": None, "note": None}, {"id": "2", "note": None}]
 
 
 @pytest.mark.parametrize(

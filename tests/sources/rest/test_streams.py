@@ -58,17 +58,21 @@ def test_colliding_fields_keep_their_columns_across_runs(project, server):
     assert project.rows("raw.a", "id_2", "id", "a_b_2", "a_b") == [(1, 2, 3, 4), (5, None, 7, None)]
 
 
-# Inside JSON, Snowflake refuses a double that needs 17 digits and an exponent.
-FLOATS = st.floats(allow_nan=False, allow_infinity=False).map(
-    lambda x: x if 1e-20 < abs(x) < 1e37 else float(f"{x / 2:.14e}")
-)
-PLAIN = st.none() | st.booleans() | st.integers() | FLOATS | st.text()
-JSON = st.recursive(
-    PLAIN, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3)
-)
-RECORD = st.dictionaries(
-    st.sampled_from(["a", "A", "b c", ""]) | st.text(max_size=3), PLAIN | JSON, max_size=4
-)
+def records_for(engine):
+    floats = inside = st.floats(allow_nan=False, allow_infinity=False)
+    if engine == "snowflake":  # inside JSON, it refuses a double that needs 17 digits and an exponent
+        inside = floats.map(lambda x: x if 1e-20 < abs(x) < 1e37 else float(f"{x / 2:.14e}"))
+    plain = st.none() | st.booleans() | st.integers() | st.text()
+    nested = st.recursive(
+        plain | inside,
+        lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    )
+    fields = st.sampled_from(["a", "A", "b c", ""]) | st.text(max_size=3)
+    # A field that holds both plain and nested values becomes JSON, so any double has a field of its own.
+    mixed = st.dictionaries(fields, plain | inside | nested, max_size=4)
+    return st.tuples(mixed, st.fixed_dictionaries({}, optional={"double": floats})).map(
+        lambda two: two[0] | two[1]
+    )
 
 
 def exact(text):
@@ -88,10 +92,10 @@ def is_same(stored, type_, sent):
 
 @pytest.mark.parametrize("examples", [8, pytest.param(300, marks=pytest.mark.slow)])
 def test_any_json_survives_several_runs(project, server, examples):
-    tables = count()
+    tables, record = count(), records_for(project.settings["targets"]["dev"]["engine"])
 
     @settings(max_examples=examples)
-    @given(st.lists(st.lists(RECORD, min_size=1, max_size=5), min_size=2, max_size=3))
+    @given(st.lists(st.lists(record, min_size=1, max_size=5), min_size=2, max_size=3))
     def check(runs):
         table, sent = f"raw.t{next(tables)}", []
         for run in runs:
@@ -223,6 +227,33 @@ def test_a_child_added_later_starts_from_the_parents_start(project, server, seas
     assert project.rows("raw.players", "parent_parent_id", "parent_event_id", "who") == (
         [(1, 10, "1/10"), (1, 11, "1/11"), (2, 10, "2/10"), (3, 10, "3/10")]
     )
+
+
+def test_embedded_lines_become_a_table_and_leave_with_their_order(project, server):
+    def publish(*orders):
+        server.routes["/orders"] = [
+            dict(zip(("id", "at", "state", "lines"), one, strict=True)) for one in orders
+        ]
+        stage = kit.stage("raw/shop")
+        stage.load("raw.orders", stream)
+        stage.publish()
+        stage = kit.stage("staging/order_lines")
+        stored = stage.table("raw.orders")
+        lines = stored.select(order_id=stored.id, line=stored.lines.array.unnest())
+        lines = kit.pick(lines, "order_id", sku="line.sku", quantity=("line.qty", "int64"))
+        stage.write("staging.order_lines", lines, key=["order_id", "sku"])
+        stage.publish()
+        return project.rows("staging.order_lines")
+
+    a, b, cursor = {"sku": "a", "qty": 1}, {"sku": "b", "qty": 2}, kit.cursor("at", param="since")
+    stream = kit.api(server.url).stream(
+        "orders", key="id", cursor=cursor, where=lambda r: r["state"] == "open"
+    )
+    assert publish((1, 5, "open", [a, b]), (2, 5, "open", [a]), (3, 5, "open", [b]), (4, 5, "open", [])) == (
+        [(1, "a", 1), (1, "b", 2), (2, "a", 1), (3, "b", 2)]
+    )
+    assert publish((1, 6, "open", [b]), (2, 6, "void", [a])) == [(1, "b", 2), (3, "b", 2)]
+    assert len(server.requests) == 2
 
 
 def test_a_table_as_the_parent(project, server, season):
