@@ -62,6 +62,7 @@ class Extract:
     # It gives `columns`, in their types, and the integer `_kit_seq`, which rises in request order.
     select: str
     columns: Sequence[Column]  # typed by this read's values alone; the stage widens against the table
+    has_schema: bool = False  # `columns` are all that the source has, not just the fields of these records
     in_warehouse: bool = False  # `select` is instead a query in the warehouse's own SQL
     key: Sequence[str] = ()
     declared: Sequence[str] = ()  # the columns whose types the user gave

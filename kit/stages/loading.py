@@ -29,6 +29,7 @@ def load(
     mode: str | None,
     duplicates: str | None,
     partial: bool,
+    on_schema_change: str | None = None,
 ) -> Drafted:
     """With `partial`, a merge keeps the stored values of the columns that no record has."""
     table, stored = drafting.table, drafting.catalog.stored(drafting.table)
@@ -60,6 +61,11 @@ def load(
             entry, state=extract.state, order=extract.order, keys_overlap=overlap or extract.keys_overlap
         )
         pending = workspace.prepare(drafting.catalog, draft, entry)
+        if on_schema_change == "fail" and stored and stored.rows and pending.layout.changes:
+            raise GateError(
+                f"The source of {table} changed its schema: {'; '.join(pending.layout.changes)}.",
+                next_step='To accept that, load once with on_schema_change="evolve"; or drop the new fields.',
+            )
         if extract.incomplete and pending.change.deleted:
             raise extract.incomplete
         if FILE in pending.layout.wide:
