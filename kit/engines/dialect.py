@@ -103,11 +103,6 @@ class Dialect(ABC):
     def replace(self, sql: str, pattern: str, replacement: str) -> str:
         """Text with every match of a POSIX regular expression replaced."""
 
-    @abstractmethod
-    def pick(self, sql: str, path: JsonPath, type_: str) -> tuple[str, str]:
-        """For a path into JSON: the value as `type_`, null unless it fits exactly; and whatever is there
-        as text, null for a JSON null or a missing field."""
-
     def try_cast(self, text: str, type_: str) -> str:
         """The engine's own cast of text, which may round; null where it fails."""
         return f"TRY_CAST({text} AS {self.type(type_)})"
@@ -202,26 +197,3 @@ class Dialect(ABC):
             f"{field} AS {self.name(name)}" for field, name in zip(fields, wanted, strict=True)
         )
         return f"SELECT {listed or 'NULL AS kit_nothing'} FROM {relation}"
-
-
-def pick_pattern(type_: str) -> str:
-    """A regular expression for text that converts to a plain type exactly. Its first group is the value."""
-    if type_ == types.INTEGER:
-        return "^(-?[0-9]+)([.]0*)?$"
-    if size := types.digits(type_):
-        return f"^(-?[0-9]+([.][0-9]{{0,{size[1]}}})?)0*$"
-    day, clock = "[0-9]{4}-[0-9]{2}-[0-9]{2}", "[0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6}0*)?)?"
-    moment = f"^({day}([T ]{clock}(Z|[+-][0-9]{{2}}(:?[0-9]{{2}})?)?)?)$"
-    patterns = {
-        types.BOOLEAN: "^(true|false)$",
-        types.DOUBLE: "^(-?[0-9]*[.]?[0-9]+([eE][+-]?[0-9]+)?)$",
-        types.DATE: f"^({day})$",
-        types.TIME: f"^({clock})$",
-        types.TIMESTAMP: moment,
-        types.INSTANT: moment,
-    }
-    if type_ not in patterns:
-        raise ConfigError(
-            f"JSON holds no values of the type {type_}.", next_step="Pick the value as a string."
-        )
-    return patterns[type_]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from kit.engines.dialect import Dialect, JsonPath, pick_pattern
+from kit.engines.dialect import Dialect, JsonPath
 from kit.engines.duckdb import long_numbers
 from kit.values import types
 
@@ -192,25 +192,6 @@ class DuckDBDialect(Dialect):
 
     def in_zone(self, timestamp: str, old: str, new: str) -> str:
         return f"timezone({self.string(new)}, timezone({self.string(old)}, {timestamp}))"
-
-    def pick(self, sql: str, path: JsonPath, type_: str) -> tuple[str, str]:
-        pointer = self.string("".join("/" + str(key).replace("~", "~0").replace("/", "~1") for key in path))
-        found = f"json_extract_string({sql}, {pointer})"
-        if type_ == types.JSON:
-            return f"CAST(NULLIF(CAST(json_extract({sql}, {pointer}) AS VARCHAR), 'null') AS JSON)", found
-        if type_ == types.TEXT:
-            # The number 1.0 is `1`, as on Snowflake. A string ends with a quote, so it is left alone.
-            plain = f"regexp_replace(json_value({sql}, {pointer}), '[.]0$', '')"
-            return f"json_extract_string({plain}, '$')", found
-        text = found
-        if type_.startswith("decimal"):
-            # The JSON reader would round a long number to a double, so quote every number first.
-            tokens = r'"((?:[^"\\]|\\.)*)"|(-?\d[\d.eE+-]*)'
-            text = rf"""json_extract_string(regexp_replace({sql}, '{tokens}', '"\1\2"', 'g'), {pointer})"""
-        exact = f"regexp_extract({text}, '{pick_pattern(type_)}', 1)"
-        if type_ == types.TIMESTAMP:
-            return f"CAST(TRY_CAST({exact} AS TIMESTAMPTZ) AS TIMESTAMP)", found
-        return f"TRY_CAST({exact} AS {self.type(type_)})", found
 
     def fail(self, message: str, type_: str) -> str:
         return f"CAST(error({message}) AS {self.type(type_)})"

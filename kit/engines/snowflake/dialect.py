@@ -3,10 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from kit.engines.dialect import Dialect, JsonPath, pick_pattern
+from kit.engines.dialect import Dialect, JsonPath
 from kit.values import types
 
 FAILURE = "kit says: "  # starts a message raised by `fail`
+COLLATED = "collated string"  # the physical type of text that was stored under a default collation
 _CLOCK = "HH24:MI:SS.FF6"
 
 
@@ -58,6 +59,8 @@ class SnowflakeDialect(Dialect):
         return _without_zeros(f"CAST({sql} AS {self.type(type_)})") if scale else f"TO_VARCHAR({sql})"
 
     def _convert(self, sql: str, old: str, new: str) -> str:
+        if old == COLLATED:  # under `en-ci`, a change of case would be no change
+            return self.convert(f"COLLATE({sql}, '')", types.TEXT, new)
         if new == types.JSON:
             if types.is_number(old):
                 return f"PARSE_JSON({self.text(sql, old)})"
@@ -140,22 +143,6 @@ class SnowflakeDialect(Dialect):
         # Snowflake does not promise that COALESCE stops early, and a null message fails nothing.
         unless = f"CASE WHEN COALESCE({values}, NULL) IS NULL THEN {message} END"
         return f"COALESCE({values}, {self.fail(unless, type_)})"
-
-    def pick(self, sql: str, path: JsonPath, type_: str) -> tuple[str, str]:
-        for key in map(str, path):
-            member = f"GET({sql}, {self.string(key)})"
-            sql = f"COALESCE(GET({sql}, {key}), {member})" if key.isascii() and key.isdigit() else member
-        found = f"CAST({sql} AS VARCHAR)"
-        if type_ == types.JSON:
-            return f"STRIP_NULL_VALUE({sql})", found
-        if type_ == types.TEXT:
-            return f"CASE WHEN TYPEOF({sql}) NOT IN ('OBJECT', 'ARRAY') THEN {found} END", found
-        exact = f"REGEXP_SUBSTR({found}, '{pick_pattern(type_)}', 1, 1, 'e', 1)"
-        if type_ == types.TIMESTAMP:
-            return f"CAST({self.try_cast(exact, types.INSTANT)} AS {self.type(type_)})", found
-        if type_ == types.DOUBLE:  # as text, a double would lose digits
-            return f"COALESCE(AS_DOUBLE({sql}), {self.try_cast(exact, type_)})", found
-        return self.try_cast(exact, type_), found
 
     def fail(self, message: str, type_: str) -> str:
         # Snowflake has no function that raises, but a failed conversion quotes its text.
