@@ -147,7 +147,7 @@ class _Written(NamedTuple):
     scale: int
 
 
-def has_fraction(type_: str) -> bool:
+def _has_fraction(type_: str) -> bool:
     return type_ == types.DOUBLE or (types.digits(type_) or (0, 0))[1] > 0
 
 
@@ -160,7 +160,7 @@ def _decide(column: TextColumn, kind: str, by_file: list[tuple[Any, ...]]) -> bo
         column.type = types.NULL
     elif kind != types.DOUBLE:
         column.type = kind
-    elif not has_fraction(column.stored) and any(f.padded and f.least_scale != f.scale for f in written):
+    elif not _has_fraction(column.stored) and any(f.padded and f.least_scale != f.scale for f in written):
         column.advice = "mixes spellings such as 1.10 and 1.2, as versions do; types= makes it a number"
     else:
         exponents, padded, inexact, whole, _, scale = map(max, zip(*written, strict=True))

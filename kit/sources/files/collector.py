@@ -130,9 +130,8 @@ class Collector:
             if found is None:
                 return []
             table, batches = found
-            texts = Texts(
-                into, table, self.naming.declared(table.names), self.naming.may_be_number(table.names)
-            )
+            numbers = self.naming.may_be_number(table.names) if table.may_group_by_point else []
+            texts = Texts(into, table, self.naming.declared(table.names), numbers)
             texts.write(islice(batches, self.batches), self.options)
         return [texts]
 

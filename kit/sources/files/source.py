@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 from kit.display.blocks import Grid
 from kit.engines import open_warehouse
@@ -26,6 +28,10 @@ from kit.sources.paths import JsonPath
 from kit.sources.preview import Preview, preview_of
 from kit.sources.storage import Entry, Location
 
+_Ascii = Annotated[str, Meta(pattern=r"\A[^\r\n\x80-\U0010ffff]\Z")]
+Character = Annotated[_Ascii | None, Meta(description="one ASCII character")]
+Count = Annotated[Annotated[int, Meta(ge=0)] | None, Meta(description="a number of rows")]
+
 
 @checked
 def files(
@@ -33,21 +39,21 @@ def files(
     key: JsonPath | Sequence[JsonPath] | None = None,
     types: Mapping[Any, Any] | None = None,
     *,
-    duplicates: Duplicates = "refuse",
+    duplicates: Annotated[Duplicates, Meta(description='"refuse" or "last"')] = "refuse",
     storage_options: Mapping[str, Any] | None = None,
     stage: str | None = None,
     format: str | None = None,
     encoding: str = "utf-8-sig",
-    separator: str | None = None,
-    quote: str | None = '"',
-    skip: int | None = None,
-    header: Sequence[str] | None = None,
-    footer: int | None = None,
-    decimal: str | None = None,
-    date_format: str | None = None,
+    separator: Character = None,
+    quote: Character = '"',
+    skip: Count = None,
+    header: Annotated[list[str] | None, Meta(description="a list of names")] = None,
+    footer: Count = None,
+    decimal: Annotated[Literal[".", ","] | None, Meta(description='"." or ","')] = None,
+    date_format: Annotated[str | None, Meta(description="a strptime format")] = None,
     sheet: str | None = None,
     records: JsonPath | None = None,
-    max_ratio: float = 200,
+    max_ratio: Annotated[float, Meta(gt=0, description="a number above 0")] = 200,
 ) -> "Files":
     """The CSV, TSV, JSON, JSON Lines, Parquet or xlsx files at a path or URL. Only new and changed ones load.
 
@@ -79,13 +85,11 @@ def files(
         stage.load("raw.orders", orders)
     """
     given = locals()
-    options = Options.checked(**{name: given[name] for name in Options.__struct_fields__})
+    options = Options(**{name: given[name] for name in Options.__struct_fields__})
     if not isinstance(glob, str | os.PathLike) or glob == "":
         raise ConfigError(
             f'kit.files takes one path or URL, such as "inbox/*.csv", not a {type(glob).__name__}.'
         )
-    if duplicates not in get_args(Duplicates):
-        raise ConfigError(f'duplicates= takes "refuse" or "last", not {duplicates!r}.')
     declared = {label(name): type_ for name, type_ in (types or {}).items()}
     for name, type_ in declared.items():
         Declared.parse(name, type_)

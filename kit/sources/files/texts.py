@@ -32,7 +32,7 @@ class Texts:
     path: Path
     table: Table
     declared: Sequence[Declared | None]
-    may_be_number: Sequence[bool]
+    may_group: Sequence[bool]  # for each column, whether its 1.500 may mean 1500
     rows: int = 0
     repeats: int = 0  # of the header, among the rows
     filled: set[int] = field(default_factory=set)
@@ -44,8 +44,7 @@ class Texts:
         with pq.ParquetWriter(self.path, schema, store_schema=False, **plain) as writer:
             batches, groups = map(self._without_headers, batches), RowGroups(writer.write_table)
             for batch in _without_total(batches, self.table) if options.footer is None else batches:
-                if self.table.may_group_by_point:
-                    self._refuse_unclear_numbers(batch)
+                self._refuse_unclear_numbers(batch)
                 columns = zip(batch.columns, self.declared, kinds, strict=True)
                 typed = [
                     self._typed(text, one, options).cast(type_) if one else text
@@ -69,7 +68,7 @@ class Texts:
         return kept
 
     def _refuse_unclear_numbers(self, batch: pa.Table) -> None:
-        for name, text in compress(zip(self.table.names, batch.columns, strict=True), self.may_be_number):
+        for name, text in compress(zip(self.table.names, batch.columns, strict=True), self.may_group):
             parts = (text[:100], text)  # the first few rule out most columns
             if all(
                 pc.all(pc.match_substring_regex(p, f"^{GROUPED_OR_WHOLE}$"), min_count=0).as_py()

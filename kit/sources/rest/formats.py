@@ -22,7 +22,6 @@ from kit.sources import paths
 from kit.sources.batch import as_arrays
 from kit.sources.formats import unpack
 
-FORMATS = ("json", "jsonl", "csv", "tsv", "xml")
 MAX_PAGE = 128 * 2**20  # of a page, or of one line or one JSON or XML file in an export, when unpacked
 MAX_RATIO = 200  # of a large export's size to its packed size
 _MARKS = {"jsonl": "ndjson|json-?l", "json": "json", "csv": "csv", "tsv": "tsv|tab-separated", "xml": "xml"}
@@ -95,9 +94,7 @@ def _plain_documents(page: Page, file: IO[bytes], name: str) -> Iterator[Raw]:
         raise ValueError("it is an HTML page")
     file.seek(0)
     format = page.format or _format(page, name)
-    charset = re.search(r'charset="?([\w-]+)', page.headers.get("Content-Type", ""))
-    named = getattr(page, "encoding", charset and charset[1])
-    other = named if codecs.lookup(named or "utf-8").name != "utf-8" else None
+    other = page.encoding if codecs.lookup(page.encoding or "utf-8").name != "utf-8" else None
     if format in ("csv", "tsv"):
         text = io.TextIOWrapper(file, other or "utf-8-sig", newline="")
         yield from map(Raw, as_arrays(_rows(page, text, format)))
