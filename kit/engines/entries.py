@@ -11,6 +11,18 @@ from kit.values.types import Column
 update = msgspec.structs.replace
 
 
+class Definition(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What is known of the query behind a table or a view. Its text is not kept: it may hold a secret."""
+
+    digest: str | None = None  # of the query and how it is written; None where it has no version
+    published: datetime | None = None
+    reads: dict[str, list[str]] = {}  # the columns that it needs of each table, through any views
+    origins: dict[str, list[str]] = {}  # the `layer.table.column`s that each column is computed from
+    unchanged: tuple[str, ...] = ()  # the columns that are plain copies of their one origin
+    gate: str | None = None  # the fingerprint of the suite that it passed
+    snapshot: int | None = None  # the time of a history's snapshot, in microseconds since 1970
+
+
 class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, tag_field="kind"):
     kind: ClassVar[str]
     name: str
@@ -21,7 +33,8 @@ class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     changed: int = 0  # the last commit that changed its rows or columns
     columns: tuple[Column, ...] = ()
     reads: dict[str, int] = {}  # the version of each table that it was computed from
-    code: str | None = None  # a hash of the notebook
+    code: str | None = None  # a hash of the code that followed `changes`
+    query: Definition | None = None
     in_project: bool = False  # its owner was one of the project's files, not a script
     references: dict[str, str] = {}  # for a column, the `layer.table.column` that holds its values
     memo: Any = None  # the gate's
@@ -47,7 +60,7 @@ class TableEntry(CatalogEntry, frozen=True, kw_only=True, tag="table"):
     state: Any = None  # the source's cursor
     keys_overlap: bool = False  # two files have held one key
     appended: tuple[datetime, int] | None = None  # the run's start, and which of its publishes last appended
-    by: tuple[str, ...] = ()  # the groups in which it is rewritten
+    by: tuple[str, ...] = ()  # the groups in which `write` replaces it
 
 
 class HistoryEntry(TableEntry, frozen=True, kw_only=True, tag="history"):
@@ -68,6 +81,7 @@ class StageEntry(CatalogEntry, frozen=True, kw_only=True, tag="stage"):
     """In `reads`, how far a stage has followed each table's changes."""
 
     kind: ClassVar[Literal["stage"]] = "stage"
+    followers: dict[str, list[str]] = {}  # for each such table, those that the stage writes from its changes
 
 
 class _Kind(msgspec.Struct):

@@ -31,14 +31,17 @@ class Compiled:
     select: str = ""
     tables: set[str] = field(default_factory=set)  # every name that it reads
     replaced: set[str] = field(default_factory=set)  # those for which a SELECT stands in
+    tree: Any = None
+    holds_secret: bool = False
 
 
 class Backend(BaseBackend):
     name = "kit"
 
-    def __init__(self, warehouse: Warehouse, stand_in: StandIn) -> None:
+    def __init__(self, warehouse: Warehouse, stand_in: StandIn, on_fetch: Callable[[set[str]], None]) -> None:
+        """`on_fetch` is told the tables behind any rows that leave the warehouse."""
         super().__init__(next(_numbers))  # Ibis tells backends apart by these arguments
-        self.warehouse, self.stand_in = warehouse, stand_in
+        self.warehouse, self.stand_in, self.on_fetch = warehouse, stand_in, on_fetch
         self.unnamed: dict[str, str] = {}  # the SELECTs behind tables that are in no layer
         self._queries: dict[str, Any] = {}
 
@@ -77,9 +80,12 @@ class Backend(BaseBackend):
     def render(self, tree: Any, stand_in: StandIn | None = None) -> Compiled:
         from sqlglot import UnsupportedError
 
-        from kit.query.translate.compiler import render
+        from kit.query.translate.compiler import list_tuples, render
+        from kit.query.translate.parameters import reveal_secrets
 
-        compiled = Compiled()
+        list_tuples(tree)
+        holds_secret = reveal_secrets(tree, self.warehouse.project, self.warehouse.target)
+        compiled = Compiled(tree=tree.copy(), holds_secret=holds_secret)
 
         def look_up(table: str) -> str | None:
             select = (stand_in or self.stand_in)(table) or self.unnamed.get(table)
@@ -106,6 +112,11 @@ class Backend(BaseBackend):
     def compile(self, expr: ibis.Expr, /, **options: Any) -> str:
         return self.translate(expr, **options).select
 
+    def _to_fetch(self, expr: ibis.Expr, **options: Any) -> str:
+        compiled = self.translate(expr, **options)
+        self.on_fetch(compiled.tables)
+        return compiled.select
+
     def to_pyarrow(self, expr: ibis.Expr, /, **options: Any) -> Any:
         table = self._arrow(expr, **options)
         if isinstance(expr, ibis.Table):
@@ -113,12 +124,12 @@ class Backend(BaseBackend):
         return table[0] if isinstance(expr, ibis.Column) else table[0][0]
 
     def _arrow(self, expr: ibis.Expr, **options: Any) -> "pa.Table":
-        return _conform(self.warehouse.arrow(self.compile(expr, **options)), expr.as_table().schema())
+        return _conform(self.warehouse.arrow(self._to_fetch(expr, **options)), expr.as_table().schema())
 
     def to_pyarrow_batches(self, expr: ibis.Expr, /, *, chunk_size: int = 1_000_000, **options: Any) -> Any:
         import pyarrow as pa
 
-        schema, select = expr.as_table().schema(), self.compile(expr, **options)
+        schema, select = expr.as_table().schema(), self._to_fetch(expr, **options)
 
         def batches() -> Iterator[pa.RecordBatch]:
             for batch in self.warehouse.batches(select):
@@ -166,7 +177,7 @@ class Backend(BaseBackend):
                 )
 
     def _cached_table(self, table: ibis.Table) -> ibis.Table:
-        return self.from_select(f"SELECT * FROM {self.warehouse.materialize(self.compile(table))}")
+        return self.from_select(f"SELECT * FROM {self.warehouse.materialize(self._to_fetch(table))}")
 
     def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
         raise ConfigError(

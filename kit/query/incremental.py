@@ -7,8 +7,9 @@ from functools import cache
 
 from sqlglot import exp
 
-from kit.query.analysis.normalize import UnprovenError, aliases_in
+from kit.query.analysis.normalize import aliases_in
 from kit.query.analysis.relations import Link, Relation, Scan, Select, SetOperation
+from kit.query.inputs import UnprovenError
 from kit.query.restriction import Keys, Restriction, Version, column, routes_from
 from kit.query.translate.nodes import Node
 

@@ -7,24 +7,14 @@ from typing import Literal
 from sqlglot import exp
 
 from kit.engines.base import Warehouse
-from kit.query.analysis.normalize import UnprovenError, aliases_in
+from kit.query.analysis.normalize import aliases_in
 from kit.query.analysis.plan import Plan
 from kit.query.analysis.relations import Link, Relation, Scan, Select, SetOperation, is_plain
+from kit.query.inputs import FEW_ROWS, LARGE, Input, UnprovenError
 from kit.query.translate.nodes import Node
 
 Version = Literal["old", "new"]
-LARGE = "a large change"
-# A step may give so many rows, or this share of the largest table's, before a rebuild is the quicker way.
-FEW_ROWS, LARGE_SHARE = 1000, 0.5
-
-
-@dataclass(frozen=True)
-class Input:
-    """A table's rows when the query last ran, and now. Each is the union of some SELECTs."""
-
-    old: Sequence[str]
-    new: Sequence[str]
-    changes: str | None  # a work relation of the rows that went, with `kit_sign` -1, and that came, with 1
+LARGE_SHARE = 0.5  # a step that gives this share of the largest table costs more than a rebuild
 
 
 @dataclass(frozen=True)

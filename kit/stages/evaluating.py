@@ -31,6 +31,9 @@ class Query:
     spooled: bool = False  # the rows are in a work relation already
     plain: bool = False  # just columns of a stored table, so reading it again costs no more than a copy
     expression: Any = None  # the Ibis one, where it runs in the warehouse
+    tree: Any = None  # its sqlglot tree, before tables give way to their drafts
+    holds_secret: bool = False
+    casts: Sequence[str] = ()  # the SQL that gives each column its stored type
     spellings: Mapping[str, str] = field(default_factory=dict)  # SQL's quoted names, by their lower case
 
     @property
@@ -53,6 +56,14 @@ class Query:
         columns = [msgspec.structs.replace(column, name=name) for column, name in pairs]
         return replace(self, select=f"SELECT {listed} FROM ({self.select}) AS renamed", columns=columns)
 
+    def over(self, warehouse: Warehouse, select: str, only: Collection[str] | None = None) -> str:
+        """Another SELECT of the query's own columns, in the stored names and types."""
+        named = zip(self.shape, self.casts, strict=True)
+        fields = (
+            f"{cast} AS {warehouse.dialect.name(name)}" for name, cast in named if not only or name in only
+        )
+        return f"SELECT {', '.join(fields)} FROM ({select}) AS given"
+
     def evaluate(self, warehouse: Warehouse) -> str:
         return f"({self.select})" if self.spooled else warehouse.materialize(self.select)
 
@@ -68,7 +79,11 @@ class Query:
 
 
 def query_of(
-    backend: "Backend", data: Any, stored: Collection[str] = (), folder: Path | None = None
+    backend: "Backend",
+    data: Any,
+    stored: Collection[str] = (),
+    folder: Path | None = None,
+    stand_in: "StandIn | None" = None,
 ) -> Query:
     """A user's table of any kind. `stored` has the table's present column names, and `folder` takes the
     files behind rows that come from Python."""
@@ -76,7 +91,7 @@ def query_of(
     if isinstance(data, list | tuple | Iterator):
         return _from_records(warehouse, data, stored, folder or warehouse.folder)
     if is_ibis(data):
-        query = from_ibis(backend, data, folder=folder)
+        query = from_ibis(backend, data, stand_in, folder)
     elif type(data).__module__.startswith("snowflake.snowpark"):
         query = from_snowpark(warehouse, data)
     else:
@@ -117,7 +132,8 @@ def from_ibis(
         for name, spelt in source._queries[sql.query].meta.get("spellings", {}).items()
     }
     query = _typed(warehouse, compiled.select, _dtypes(warehouse, expression, compiled.select), spellings)
-    query.reads, query.expression = compiled.tables, expression
+    query.reads, query.expression, query.holds_secret = compiled.tables, expression, compiled.holds_secret
+    query.tree = compiled.tree if source is backend else None  # another connection sees no drafts
     plain = (ops.DatabaseTable, ops.Project, ops.DropColumns, ops.Field)
     query.plain = not compiled.replaced and not expression.op().find(lambda node: not isinstance(node, plain))
     query.traced = not any(table in source.unnamed for table in compiled.tables)
@@ -200,7 +216,7 @@ def _typed(
         raise ConfigError(
             "Two columns differ only in letter case, which SQL cannot tell apart.", next_step="Rename one."
         )
-    columns, fields = [], []
+    columns, casts = [], []
     for name, was in zip(_names([spellings.get(name, name) for name in given]), given, strict=True):
         dtype = dtypes[was]
         try:
@@ -209,8 +225,9 @@ def _typed(
             raise ConfigError(f"The column {was}: {error.cause}", next_step=error.next_step) from None
         kind = dtype.to_pyarrow() if dtype.is_nested() or dtype.is_float32() else None
         columns.append(Column(name, type_, was))
-        fields.append(f"{sql.stored(sql.name(was), type_, kind)} AS {sql.name(name)}")
-    return Query(f"SELECT {', '.join(fields)} FROM ({select}) AS given", columns, spellings=spellings)
+        casts.append(sql.stored(sql.name(was), type_, kind))
+    query = Query("", columns, casts=casts, spellings=spellings)
+    return replace(query, select=query.over(warehouse, select))
 
 
 def _names(given: Sequence[str]) -> list[str]:

@@ -4,24 +4,31 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from kit import gates
-from kit.engines.catalog import own_columns
-from kit.engines.entries import CatalogEntry, StageEntry, ViewEntry
+from kit.engines.catalog import own_columns, side_table
+from kit.engines.entries import CatalogEntry, ViewEntry, update
 from kit.project.context import Notice, TableReceipt, command
 from kit.project.errors import UNCHANGED, ConfigError, KitError, SourceError
-from kit.stages.workspace import Workspace
+from kit.stages.feeds import stage_entry
+from kit.stages.workspace import Drafted, Workspace
 from kit.store import rejected
 from kit.store.change import Write
 from kit.store.commit import Commit
+from kit.store.pending import Pending
 from kit.store.receipt import Receipt
 from kit.store.reconcile import differences
 
 
 def receipts(workspace: Workspace) -> dict[str, TableReceipt]:
     tables = {
-        name: drafted.pending.receipt(drafted.extract.receipt if drafted.extract else None)
+        name: update(
+            drafted.pending.receipt(drafted.extract.receipt if drafted.extract else None),
+            refresh=drafted.refresh,
+            reason=drafted.reason,
+        )
         for name, drafted in workspace.drafts.items()
     }
     return tables | {
@@ -49,7 +56,9 @@ def publish(workspace: Workspace, confirm: str | None) -> Receipt:
         workspace.recover()
         if run and run.reconcile:
             _reconcile(workspace)
-        if workspace.has_changes() and not (run and run.reconcile == "report"):
+        if (workspace.drafts or workspace.views or workspace.feeds) and not (
+            run and run.reconcile == "report"
+        ):
             _gate_and_commit(workspace, receipt)
         workspace.clear()
         for (_, table), sink in list(workspace.sends.items()):
@@ -70,20 +79,42 @@ def _judge(workspace: Workspace) -> list["gates.Verdict"]:
         catalog = workspace.catalog()
         writes = [write for drafted in workspace.drafts.values() for write in drafted.pending.writes]
         _commit_of(workspace, writes).refuse_conflict(catalog)
+        workspace.follow_inputs(catalog)
         if run and not run.gates:
             return []
         known = {*catalog.tables(), *workspace.drafts, *workspace.views}
         gates.refuse_stray_suites(workspace.project, known, workspace.layer)
         workspace.follow_suites()
+        workspace.follow_inputs(catalog)
         later = gates.written_later(catalog, run.later if run else (), {*workspace.drafts, *workspace.views})
-        for drafted in workspace.drafts.values():
+        for table, drafted in workspace.drafts.items():
+            stored = catalog.stored(table)
+            if (
+                stored
+                and drafted.refresh == "skipped"
+                and not workspace.is_gate_due(catalog, stored, drafted.pending.suite)
+            ):
+                continue
             with workspace.working(drafted.work):
-                subject = replace(drafted.pending.subject(), written_later=later)
+                subject = replace(_subject(drafted), written_later=later)
                 verdicts.append(gates.judge(warehouse, subject, drafted.pending.suite))
         verdicts += filter(None, (_judge_view(workspace, view) for view in workspace.views.values()))
     with workspace.outcome() as outcome:
         outcome.gates |= {verdict.table: verdict.result for verdict in verdicts}
     return verdicts
+
+
+def _subject(drafted: Drafted) -> "gates.Subject":
+    subject = drafted.pending.subject()
+    if drafted.refresh == "skipped":
+        return replace(subject, added=None)  # what made its gate due may bear on any row
+    if drafted.refresh == "incremental" and subject.held:
+        # The share that is held is that of the whole query's rows, as in a rebuild.
+        held = next(
+            w.change.rows for w in drafted.pending.writes if w.entry.name == side_table("held", subject.table)
+        )
+        return replace(subject, held=held, incoming=drafted.pending.change.rows + held)
+    return subject
 
 
 def _judge_view(workspace: Workspace, view: ViewEntry) -> "gates.Verdict | None":
@@ -111,23 +142,16 @@ def _report(workspace: Workspace, verdicts: Sequence["gates.Verdict"]) -> "gates
     return gates.Report(verdicts, workspace.table_of, lambda table: version(table) is judged[table])
 
 
-def _commit_of(workspace: Workspace, writes: list[Write]) -> Commit:
-    name, entries = workspace.name, list[CatalogEntry](workspace.views.values())
-    if workspace.feeds:
-        was = workspace.catalog().entries.get(name)
-        reads = was.reads if was and was.code == workspace.code else {}
-        reads = reads | {feed.table: feed.until for feed in workspace.feeds.values()}
-        entries.append(StageEntry(name=name, owner=name, reads=reads, code=workspace.code))
-    return Commit(workspace.warehouse, name, workspace.run.id if workspace.run else None, writes, entries)
+def _commit_of(workspace: Workspace, writes: list[Write], *others: CatalogEntry) -> Commit:
+    run = workspace.run.id if workspace.run else None
+    return Commit(workspace.warehouse, workspace.name, run, writes, [*workspace.views.values(), *others])
 
 
 def _reconcile(workspace: Workspace) -> None:
-    """Record how each load differs from its table. Nothing is appended once more."""
+    """Record how each table differs from a full read or a rebuild. Nothing is appended once more."""
     drafts = workspace.drafts
     with workspace.outcome() as outcome:
-        outcome.reconciled |= {
-            name: differences(d.pending.change, d.mode) for name, d in drafts.items() if d.extract
-        }
+        outcome.reconciled |= {name: differences(d.pending.change, d.mode) for name, d in drafts.items()}
     workspace.discard(*(name for name, drafted in drafts.items() if drafted.pending.given.append))
 
 
@@ -136,12 +160,47 @@ def _gate_and_commit(workspace: Workspace, receipt: Receipt) -> None:
     _raise_if_failed(workspace, verdicts)
     memos = {verdict.table: verdict.memo for verdict in verdicts}
     for table, drafted in workspace.drafts.items():
-        writes += drafted.pending.with_entry(memo=memos.get(table)).writes
+        if drafted.refresh != "skipped" or table in memos or _needs_commit(drafted.pending):
+            writes += _passed(workspace, drafted.pending, memos.get(table, drafted.pending.entry.memo))
         receipt.notices += [*drafted.notices, *drafted.pending.notices()]
     receipt.notices += [notice for verdict in verdicts for notice in verdict.notices]
     receipt.tables = receipts(workspace)
+    commit = _commit_of(workspace, writes, *_positions(workspace))
+    if not (commit.writes or commit.entries):
+        workspace.record(receipt)
+        return
     with _landing(workspace, receipt):
-        workspace.commit(_commit_of(workspace, writes), receipt)
+        workspace.commit(commit, receipt)
+
+
+def _passed(workspace: Workspace, pending: Pending, memo: Any) -> Sequence[Write]:
+    """What to commit, with what the gate remembers."""
+    if query := pending.entry.query:
+        gate = gates.fingerprint(
+            workspace.project, pending.suite, workspace.options.params, pending.change.rows
+        )
+        query = update(query, gate=gate, published=datetime.now(UTC))
+    return pending.with_entry(memo=memo, query=query).writes
+
+
+def _needs_commit(skipped: Pending) -> bool:
+    """A skipped table is committed only to note something new, or to tidy up."""
+    catalog, entry = skipped.catalog, skipped.entry
+    stored, kept = catalog.stored(entry.name), timedelta(days=catalog.warehouse.target.keep_days)
+    assert stored and stored.query and stored.query.published
+    expired = stored.horizon < stored.changed and stored.query.published + kept < datetime.now(UTC)
+    untidy = catalog.is_untidy(entry.name) or side_table("rejected", entry.name) in catalog.shapes
+    return entry != update(stored, restores=None) or expired or untidy
+
+
+def _positions(workspace: Workspace) -> list[CatalogEntry]:
+    """The stage's own entry, if it has followed changes further."""
+    if not workspace.feeds:
+        return []
+    catalog = workspace.catalog()
+    written = workspace.failed | {table: set(drafted.follows) for table, drafted in workspace.drafts.items()}
+    entry = stage_entry(catalog, workspace.name, workspace.code, workspace.feeds.values(), written)
+    return [] if entry == catalog.entries.get(workspace.name) else [entry]
 
 
 def _raise_if_failed(workspace: Workspace, verdicts: Sequence["gates.Verdict"]) -> None:

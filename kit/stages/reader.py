@@ -31,7 +31,7 @@ class Reader:
         with collector_paused():
             from kit.query.backend import Backend
 
-        return Backend(self.warehouse, self.stand_in)
+        return Backend(self.warehouse, self.stand_in, self.note_fetch)
 
     def catalog(self) -> Catalog:
         """The warehouse as it is now."""
@@ -54,6 +54,9 @@ class Reader:
 
     def note_read(self, catalog: Catalog, table: str) -> None:
         """Called when a user's query names a table."""
+
+    def note_fetch(self, tables: set[str]) -> None:
+        """Called when rows that come from these tables leave the warehouse."""
 
     def shape(self, catalog: Catalog, table: str) -> Shape:
         shape = catalog.shape(table)
@@ -79,17 +82,20 @@ class Reader:
         whole, hidden = self.backend.named(table, shape), self.hidden(shape)
         return whole.drop(*hidden) if hidden else whole
 
-    def sql(self, query: str, dialect: str | None = None) -> "ibis.Table":
+    def sql(
+        self, query: str, dialect: str | None = None, params: Mapping[str, Any] | None = None
+    ) -> "ibis.Table":
         """One SELECT as an Ibis table.
 
         Args:
             query: The SQL, which names tables as layer.table.
             dialect: "duckdb" or "snowflake". By default the project's sql_dialect.
+            params: A value for each `:name` in the query.
 
         Example:
             kit.connect().sql("select count(*) as orders from raw.orders").to_pandas()
         """
-        return self.backend.from_query(self._parse(query, dialect))
+        return self.backend.from_query(self._parse(query, dialect, params=params))
 
     def translate(self, query: str, given: Mapping[str, str]) -> str:
         """A user's query in the warehouse's SQL, where each name in `given` stands for a SELECT."""
@@ -101,7 +107,13 @@ class Reader:
     def table_of(self, select: str) -> "ibis.Table":
         return self.backend.from_select(select)
 
-    def _parse(self, query: str, dialect: str | None = None, given: Mapping[str, str] | None = None) -> Any:
+    def _parse(
+        self,
+        query: str,
+        dialect: str | None = None,
+        given: Mapping[str, str] | None = None,
+        params: Mapping[str, Any] | None = None,
+    ) -> Any:
         from kit.query.translate.sql import translate
 
         if not isinstance(query, str):
@@ -121,7 +133,9 @@ class Reader:
             return catalog().shape(table)
 
         written_in = dialect or self.project.settings.sql_dialect
-        return _without(translate(query, written_in, self.warehouse.dialect.engine, shape_of), hidden)
+        return _without(
+            translate(str(query), written_in, self.warehouse.dialect.engine, shape_of, params), hidden
+        )
 
 
 def _without(tree: Any, hidden: Mapping[str, list[str]]) -> Any:

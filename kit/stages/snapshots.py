@@ -1,20 +1,31 @@
 """`stage.history`: from a user's snapshots to a draft."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kit.engines.base import Warehouse
-from kit.engines.entries import HistoryEntry, update
+from kit.engines.catalog import Catalog, side_table
+from kit.engines.entries import HistoryEntry, TableEntry, update
+from kit.engines.slices import in_slice
 from kit.project.context import command
 from kit.project.errors import ConfigError
+from kit.query.inputs import UnprovenError
+from kit.stages import following
+from kit.stages.derived import Computed, Derivation
 from kit.stages.evaluating import Query
 from kit.stages.workspace import Drafted, Drafting, Workspace
 from kit.store.draft import AT, Draft, Snapshots
+from kit.store.history import to_ticks
 from kit.store.keys import equal
+from kit.store.quarantine import held_count
 from kit.values import types
 from kit.values.times import instant
 from kit.values.types import PERIOD
+
+if TYPE_CHECKING:
+    from kit.query.incremental import Delta, Refresh
 
 FEW_KEYS = 20  # a smaller table may well lose most of its keys between two snapshots
 
@@ -32,9 +43,9 @@ def history(
     catalog, warehouse, sql = drafting.catalog, workspace.warehouse, workspace.warehouse.dialect
     discard = bool(workspace.run and entry.name in workspace.run.discard_history)
     stored = None if discard else catalog.stored(entry.name)
-    full = deletes is None or bool(deletes)
-    if full or stored is None:  # what is absent from a snapshot counts as deleted, so changes will not do
-        query = workspace.over_groups(query, None)
+    feeds, mode = workspace.followed(query), None if deletes is None else "replace" if deletes else "merge"
+    advice = "Say which: deletes=False for a part, or deletes=True for a whole snapshot."
+    full = following.mode_for(workspace, drafting, query, mode, advice) != "merge"
     keyed, tracked = query.resolve(key, "key"), None if track is None else query.resolve(track, "track")
     dated_by, time = _dating(query, at)
     columns = [column for column in query.stored_columns() if column.name != dated_by]
@@ -50,30 +61,81 @@ def history(
         raise ConfigError(
             f"A history table makes the column {taken[0]} itself.", next_step="Rename it in the data."
         )
-    # DuckDB's file cannot change while the draft is made, and only the rows that differ are kept.
-    in_place = query.plain and time and stored and sql.engine == "duckdb"
-    in_place = in_place and all(catalog.bases(table) == {table} for table in query.reads)
-    data = f"({query.select})" if in_place else query.evaluate(warehouse)
+    derivation = Derivation(workspace, catalog, entry, query, (keyed, tracked, dated_by, at is None, full))
+    ticks, was = time and to_ticks(time), stored.query.snapshot if stored and stored.query else None
+
+    def part(refresh: "Refresh", delta: "Delta") -> Computed:
+        if held_count(catalog, entry.name):
+            raise UnprovenError("it has held rows")
+        if not dated_by:
+            return _changed_keys(derivation, refresh, keyed, full)
+        if not full:
+            return derivation.by_columns(refresh, keyed)
+        if tracked is not None or query.shape[dated_by] == types.TEXT:
+            raise UnprovenError("its snapshots are read together")
+        return derivation.by_columns(refresh, [dated_by])  # a snapshot is whole, or it would close the rest
+
+    def whole() -> str:
+        # The stored tables cannot change while the draft is made, and only the rows that differ are kept.
+        in_place = query.plain and time and stored and sql.engine == "duckdb"
+        in_place = in_place and all(catalog.bases(table) == {table} for table in query.reads)
+        return f"({query.select})" if in_place else derivation.everything()
+
+    reason = "its history starts again" if discard else _why_whole(catalog, stored, ticks, at is None or full)
+    computed = derivation.compute(part, whole, reason)
+    entry = following.with_positions(workspace, drafting, derivation.entry, query, feeds)
+    if computed.refresh == "skipped":
+        if at is None or ticks == was:
+            return derivation.skipped(drafting, entry, computed, feeds)
+        # The snapshot's time must be kept, as it ends the period of one that arrives late.
+        computed = replace(derivation.no_rows(keyed), reason=computed.reason)
     stamp = f"CAST({sql.name(dated_by)} AS {sql.type(types.INSTANT)})" if dated_by else sql.literal(time)
     listed = "".join(f"{sql.name(column.name)}, " for column in columns)
-    rows = f"(SELECT {listed}{stamp} AS {sql.name(AT)} FROM {data} AS snapshot)"
+    rows, everything = (
+        f"(SELECT {listed}{stamp} AS {sql.name(AT)} FROM {data} AS snapshot)"
+        for data in (computed.rows, computed.rows if computed.refresh == "rebuilt" else f"({query.select})")
+    )
     if dated_by and warehouse.value(f"SELECT COUNT(*) - COUNT({sql.name(AT)}) FROM {rows} AS s"):
         raise ConfigError(f"Some rows have no {dated_by} to date them.", next_step="Filter or fill them.")
     if dated_by and deletes is None:
-        _refuse_row_times(warehouse, rows, keyed, dated_by)
-    snapshots = Snapshots(tracked, full, at=time, dated=at is not None, discard=discard)
+        _refuse_row_times(warehouse, everything, keyed, dated_by)
+    only = None if dated_by else computed.slice
     draft = Draft(
         table=entry.name,
         rows=rows,
         columns=columns,
         key=keyed,
-        snapshots=snapshots,
+        snapshots=Snapshots(tracked, full, at=time, dated=at is not None, discard=discard, keys=only),
         exact_columns=discard,
         partial=not (full or discard),
     )
     clocked = at is None or (isinstance(stored, HistoryEntry) and stored.clocked)
-    entry = update(entry, track=tracked, clocked=clocked, reads=workspace.versions(catalog, query.reads))
-    return Drafted(workspace.prepare(catalog, draft, entry), drafting.work)
+    entry = update(
+        entry, track=tracked, clocked=clocked, query=entry.query and update(entry.query, snapshot=ticks)
+    )
+    return derivation.drafted(drafting, workspace.prepare(catalog, draft, entry), computed, feeds)
+
+
+def _why_whole(
+    catalog: Catalog, stored: TableEntry | None, ticks: int | None, closes_or_clocked: bool
+) -> str | None:
+    """A snapshot can leave out its unchanged keys only if the last one was the newest, and this one is newer."""
+    was = stored.query.snapshot if stored and stored.query else None
+    if ticks is None or was is None or not isinstance(stored, HistoryEntry):
+        return None
+    if not closes_or_clocked or side_table("seen", stored.name) in catalog.entries:
+        return "it notes when each key was seen"
+    return None if max(stored.snapshots, default=was) <= was <= ticks else "its snapshots are out of order"
+
+
+def _changed_keys(derivation: Derivation, refresh: "Refresh", key: Sequence[str], closes: bool) -> Computed:
+    computed, warehouse = derivation.by_columns(refresh, key), derivation.warehouse
+    if closes and computed.slice and not warehouse.rows(f"SELECT 1 FROM {computed.rows} AS r LIMIT 1"):
+        current = f"(SELECT * FROM ({derivation.catalog.select(derivation.table)}) AS h WHERE is_current)"
+        others = in_slice(warehouse.dialect, current, derivation.query.shape, computed.slice, inside=False)
+        if not warehouse.rows(f"SELECT 1 FROM {others} AS o LIMIT 1"):
+            raise UnprovenError("its snapshot is empty")  # which the gate refuses
+    return computed
 
 
 def _refuse_row_times(warehouse: Warehouse, rows: str, key: Sequence[str], column: str) -> None:

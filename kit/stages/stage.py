@@ -1,7 +1,9 @@
 """`kit.stage`: the calls that a notebook makes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import date, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from kit import gates
@@ -10,9 +12,9 @@ from kit.engines.entries import HistoryEntry, TableEntry, ViewEntry
 from kit.project.config import choose_target, load_project
 from kit.project.context import current_run
 from kit.project.errors import ConfigError, GateError, nearest
-from kit.stages import loading, ownership, publishing, snapshots, writing
+from kit.stages import following, loading, ownership, publishing, snapshots, writing
 from kit.stages.evaluating import Query, query_of
-from kit.stages.workspace import Drafting, StageOptions, Workspace
+from kit.stages.workspace import Drafted, Drafting, StageOptions, Workspace
 from kit.store.receipt import Receipt, table_blocks
 from kit.values.names import names, stage_layer, table_name
 
@@ -71,6 +73,10 @@ class Stage(Shown):
         with workspace.drafting(table, "table") as drafting:
             entry = TableEntry(**self._fields(drafting, None), allow_empty=allow_empty)
             given = loading.as_source(source, key, types)
+            feeds = [] if given is source else workspace.followed(None)
+            if given is not source:  # plain records may have come from other tables
+                mode = following.mode_for(workspace, drafting, None, mode)  # type: ignore[assignment]
+                entry = following.with_positions(workspace, drafting, entry, None, feeds)
             drafted = loading.load(workspace, drafting, entry, given, mode, duplicates, given is not source)
             change = drafted.pending.change
             if on_schema_change == "fail" and change.stored and change.stored.rows and change.layout.changes:
@@ -78,7 +84,7 @@ class Stage(Shown):
                     f"The source of {entry.name} changed its schema: {'; '.join(change.layout.changes)}.",
                     next_step='To accept that, load once with on_schema_change="evolve"; or drop the new fields.',
                 )
-            workspace.add(drafted)
+            workspace.add(replace(drafted, follows={feed.table for feed in feeds}))
         return workspace.look(drafting)
 
     def write(
@@ -94,6 +100,8 @@ class Stage(Shown):
     ) -> "ibis.Table":
         """Draft a table from a query or a DataFrame, and return it as it will look.
 
+        Write the plain query for the whole table: the kit computes only the rows that may have changed.
+
         Args:
             table: The table, as layer.table.
             data: An Ibis, pandas, Polars, Arrow or Snowpark table, or a list of dicts.
@@ -108,13 +116,12 @@ class Stage(Shown):
             stage.write("staging.orders", stage.table("raw.orders").filter(_.cents > 0), key="id")
         """
         _one_of("mode", mode, "replace", "merge", "append")
-        workspace = self._workspace
-        with workspace.drafting(table, "table") as drafting:
+
+        def draft(drafting: Drafting, query: Query) -> Drafted:
             entry = TableEntry(**self._fields(drafting, references), allow_empty=allow_empty)
-            query = self._query(drafting, data)
-            with workspace.working(drafting.work):
-                workspace.add(writing.write(workspace, drafting, entry, query, key, mode, by))
-        return workspace.look(drafting)
+            return writing.write(self._workspace, drafting, entry, query, key, mode, by)
+
+        return self._workspace.look(self._derive(table, "table", data, draft))
 
     def history(
         self,
@@ -145,13 +152,12 @@ class Stage(Shown):
         Example:
             stage.history("curated.customers", stage.table("staging.customers"), key="id", track="city")
         """
-        workspace = self._workspace
-        with workspace.drafting(table, "history") as drafting:
+
+        def draft(drafting: Drafting, query: Query) -> Drafted:
             entry = HistoryEntry(**self._fields(drafting, references), allow_empty=allow_empty)
-            query = self._query(drafting, data)
-            with workspace.working(drafting.work):
-                workspace.add(snapshots.history(workspace, drafting, entry, query, key, track, at, deletes))
-        return workspace.look(drafting)
+            return snapshots.history(self._workspace, drafting, entry, query, key, track, at, deletes)
+
+        return self._workspace.look(self._derive(table, "history", data, draft))
 
     def view(self, table: str, expression: "ibis.Table", *, references: References = None) -> "ibis.Table":
         """Draft a view, and return it as it will look.
@@ -177,17 +183,28 @@ class Stage(Shown):
         return {
             "name": drafting.table,
             "owner": self.name,
-            "code": self._workspace.code,
             "in_project": ownership.is_declared(self.project, self.name, drafting.table),
             "references": dict(references or {}),
         }
 
+    def _derive(
+        self, table: str, kind: str, data: Any, draft: Callable[[Drafting, Query], Drafted]
+    ) -> Drafting:
+        workspace = self._workspace
+        with workspace.lock, workspace.drafting(table, kind) as drafting:
+            query = self._query(drafting, data)
+            with workspace.working(drafting.work):
+                drafted = draft(drafting, query)
+                again = partial(self._derive, table, kind, data, draft)
+                workspace.add(workspace.with_inputs(drafting.catalog, drafted, query, again))
+        return drafting
+
     def _query(self, drafting: Drafting, data: Any) -> Query:
-        stored = drafting.catalog.stored(drafting.table)
-        with self._workspace.lock:
-            query = query_of(
-                self._workspace.backend, data, stored.shape if stored else (), drafting.work.new_folder()
-            )
+        workspace, stored = self._workspace, drafting.catalog.stored(drafting.table)
+        given = workspace.backend, data, stored.shape if stored else (), drafting.work.new_folder()
+        query = query_of(*given, workspace.unfiltered)
+        if query.reads & workspace.feeds.keys() and following.may_be_partial(workspace, query):
+            query = query_of(*given)  # it joins rows that Python made from just the changes
         if query.spooled:
             drafting.work.adopt(query.select)
         return query
@@ -203,28 +220,33 @@ class Stage(Shown):
         """
         return self._workspace.table(name)
 
-    def sql(self, query: str, dialect: str | None = None) -> "ibis.Table":
+    def sql(
+        self, query: str, dialect: str | None = None, params: Mapping[str, Any] | None = None
+    ) -> "ibis.Table":
         """One SELECT over tables as they will look, as an Ibis table.
 
         Args:
             query: The SQL, which names tables as layer.table.
             dialect: "duckdb" or "snowflake". By default the project's sql_dialect.
+            params: A value for each `:name` in the query. It is bound as a value, never pasted as text.
 
         Example:
             stage.write("staging.orders", stage.sql("select id, cents from raw.orders"), key="id")
         """
-        return self._workspace.sql(query, dialect)
+        return self._workspace.sql(query, dialect, params)
 
     def changes(self, name: str, by: Names = None) -> "ibis.Table":
-        """The rows of each group that had an insert, an update or a delete since this stage last read it.
+        """The rows of each group that had an insert, an update or a delete since this stage last wrote them.
+
+        It is for work that leaves the warehouse, such as pandas or an API. A query needs none of it.
 
         Args:
             name: The table, as layer.table.
             by: The columns that form a group. By default the table's key.
 
         Example:
-            changed = stage.changes("staging.orders", by="shop")
-            stage.write("analytics.shops", changed.group_by("shop").agg(cents=_.cents.sum()), key="shop")
+            changed = stage.changes("staging.reviews").to_pandas()
+            stage.write("curated.moods", score(changed), key="id", mode="merge")
         """
         with self._workspace.lock:
             return self._workspace.changes(table_name(name, self.project.layers), names(by))

@@ -5,13 +5,15 @@ Loading, writing and publishing are functions that read a workspace and call its
 
 import shutil
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from kit import gates
 from kit.engines.base import Shape
 from kit.engines.catalog import STAMP, Catalog
 from kit.engines.entries import TableEntry, ViewEntry, update
@@ -20,9 +22,10 @@ from kit.project.context import Notice, Outcome, RunContext, add_receipts, comma
 from kit.project.errors import UNCHANGED, ConfigError, KitError, nearest
 from kit.sources.base import Extract, Source
 from kit.stages import ownership
-from kit.stages.evaluating import Query, from_ibis
-from kit.stages.incremental import Feed, changed_groups, code_hash, feed_select
+from kit.stages.evaluating import Query
+from kit.stages.feeds import Feed, code_hash, position
 from kit.stages.reader import Reader
+from kit.store.change import Change
 from kit.store.commit import THIS_COMMIT, Commit
 from kit.store.draft import Draft
 from kit.store.pending import GateInputs, Pending
@@ -33,6 +36,8 @@ from kit.values.names import COMMIT, FILE, PREFIX, table_name
 
 if TYPE_CHECKING:
     import ibis
+
+    from kit.query.analysis.plan import Plan
 
 _SPENT = "gate-failed"  # a file in a spool that must not be resumed
 
@@ -62,6 +67,12 @@ class Drafted:
     source: Source | None = None  # these three are a load's
     extract: Extract | None = None
     mode: str | None = None
+    refresh: Literal["skipped", "incremental", "rebuilt"] | None = None  # these are a written table's
+    reason: str | None = None
+    follows: Collection[str] = ()  # the tables whose `changes` it was made from
+    inputs: Mapping[str, object] = field(default_factory=dict)  # what `Workspace.state_of` gave for each
+    shapes: Mapping[str, Shape | None] = field(default_factory=dict)
+    again: Callable[[], object] | None = None  # drafts it anew, where it comes from a query
 
 
 @dataclass(frozen=True)
@@ -78,7 +89,6 @@ class Workspace(Reader):
     ):
         self.name, self.layer, self.run, self.options = name, name.partition("/")[0], run, options
         super().__init__(project, target, self.layer, f"kit run={run.id if run else 'none'} stage={name}")
-        self.code = code_hash(project.notebook(name))
         self.inputs = GateInputs(self.translate, options.params)
         self.lock = threading.RLock()  # sources read in parallel, and all else takes turns
         self.drafts: dict[str, Drafted] = {}
@@ -87,9 +97,13 @@ class Workspace(Reader):
         self.sends: dict[tuple[int, str], Any] = {}  # the sinks that wait for a publish, by id and table
         self.saved_suites: set[str] = set()  # the tables whose suites this notebook writes
         self.published = False  # and drafted nothing since
-        self._reads: set[str] = set()
+        self.reads: set[str] = set()
+        self.fetched: set[str] = set()  # the tables and feeds whose rows have left the warehouse
+        self.committed: set[str] = set()
+        self.failed: dict[
+            str, set[str]
+        ] = {}  # tables that were not drafted, and the changes that they may miss
         self._notices: list[Notice] = []
-        self._committed_feeds = 0
         self._batch: LoadBatch | None = None
         self._loaded: set[str] = set()  # since the last publish
         self._in_doubt: tuple[Commit, Receipt] | None = None
@@ -102,14 +116,94 @@ class Workspace(Reader):
 
     def stand_in(self, table: str) -> str | None:
         self.recover()
-        if table in self.drafts:
-            return self.drafts[table].pending.change.result()
-        if table in self.feeds:
-            return self._feed_rows(self.feeds[table], self.feeds[table].groups, self.feeds[table])
+        if change := self.drafted_change(table):
+            return change.result()
+        if feed := self.feeds.get(table):
+            return feed.select(self.catalog(), self.rows_of(feed.table))
         view = self.views.get(table) or (self._catalog.view(table) if self._catalog else None)
         if view and (table in self.views or any(map(self.stand_in, view.reads))):
             return self.render_view(view, self.stand_in)
         return super().stand_in(table)
+
+    def rows_of(self, table: str) -> str:
+        """A SELECT of a table as it will look."""
+        return self.stand_in(table) or f"SELECT * FROM {self.warehouse.dialect.table(table)}"
+
+    def unfiltered(self, table: str) -> str | None:
+        """Like `stand_in`, but a table of changes shows all its rows."""
+        return self.rows_of(self.feeds[table].table) if table in self.feeds else self.stand_in(table)
+
+    def drafted_change(self, table: str) -> Change | None:
+        drafted = self.drafts.get(table)
+        return drafted.pending.change if drafted and drafted.refresh != "skipped" else None
+
+    def view_named(self, catalog: Catalog, name: str) -> ViewEntry | None:
+        return self.views.get(name) or catalog.view(name)
+
+    def bases(self, catalog: Catalog, tables: Collection[str]) -> set[str]:
+        """The tables, and all that lies under those which are views or changes."""
+        below = {self.feeds[name].table for name in tables if name in self.feeds}
+        below.update(*(view.reads for name in tables if (view := self.view_named(catalog, name))))
+        return {*tables, *(self.bases(catalog, below) if below else ())}
+
+    def has_changed(self, catalog: Catalog, table: str, since: int) -> bool:
+        """Whether a table will be other than it was at a version."""
+        for name in self.bases(catalog, [table]):
+            if name in self.views and self.views[name].definition != getattr(
+                catalog.view(name), "definition", ""
+            ):
+                return True
+            change = self.drafted_change(name)
+            if change and (change.inserted or change.updated or change.deleted or change.layout.changes):
+                return True
+        return catalog.changed_since(table, since)
+
+    def is_gate_due(self, catalog: Catalog, stored: TableEntry, suite: "gates.Suite | None") -> bool:
+        """Whether the rows that passed when the table was published might not pass now."""
+        passed = gates.fingerprint(self.project, suite, self.options.params, stored.rows)
+        if passed is None or stored.query is None or passed != stored.query.gate:
+            return True
+        return any(
+            self.has_changed(catalog, name, stored.origin) for name in gates.tables_read(self.project, suite)
+        )
+
+    def state_of(self, catalog: Catalog, table: str) -> object:
+        """A value that is another once the table is drafted again, or another run changes it."""
+        if change := self.drafted_change(table):
+            return change.draft.rows, change.delta, change.incoming
+        view, stored = self.view_named(catalog, table), catalog.stored(table)
+        return view.definition if view else stored.changed if stored else None
+
+    def plan(self, catalog: Catalog, query: Query) -> "Plan | None":
+        """What is known of a query, with its views written out."""
+        if query.tree is None:
+            return None
+        from kit.query.analysis.plan import analyze, with_views
+        from kit.query.analysis.relations import Table
+
+        def definition(name: str) -> str | None:
+            if name in self.feeds:
+                return f"SELECT * FROM {self.warehouse.dialect.table(self.feeds[name].table)}"
+            return view.definition if (view := self.view_named(catalog, name)) else None
+
+        def table_named(name: str) -> Table | None:
+            if drafted := self.drafts.get(name):
+                change = drafted.pending.change
+                return Table(change.layout.shape | STAMP, change.draft.key, change.rows)
+            shape, stored = catalog.shape(name), catalog.stored(name)
+            return (
+                Table(shape, stored.key, stored.rows) if shape and stored else Table(shape) if shape else None
+            )
+
+        dialect = self.warehouse.dialect
+        return analyze(with_views(query.tree, dialect, definition), dialect, table_named)
+
+    @cached_property
+    def code(self) -> str | None:
+        return code_hash(self.project, self.name, self.options.params, in_run=self.run is not None)
+
+    def note_fetch(self, tables: set[str]) -> None:
+        self.fetched |= self.bases(self._catalog, tables) if self._catalog else tables
 
     def changes(self, table: str, by: Sequence[str]) -> "ibis.Table":
         catalog = self.catalog()
@@ -126,33 +220,19 @@ class Workspace(Reader):
             raise ConfigError(
                 f"by= names {unknown[0]!r}, which is no column of {table}. {nearest(unknown[0], shape)}"
             )
-        place, typed = catalog.entries.get(self.name), {name: shape[name] for name in by}
-        since = place.reads.get(table) if place and place.code == self.code else None
-        groups = (
-            None if self.options.full_refresh or drafted else changed_groups(catalog, table, typed, since)
-        )
-        by_key = bool(stored and stored.key and set(stored.key) <= set(by))
+        everything = self.options.full_refresh or self.drafted_change(table)
+        since = None if everything else position(catalog, self.name, table, self.code)
         alias = f"kit_changes_{len(self.feeds)}"
-        self.feeds[alias] = Feed(table, typed, since, catalog.head, groups, by_key)
+        known = self.name in catalog.entries and catalog.entries[self.name].code == self.code
+        known = next(iter(self.feeds.values())).known_code if self.feeds else known
+        self.feeds[alias] = Feed(table, {name: shape[name] for name in by}, since, catalog.head, known)
         return self.named(alias, shape)
 
-    def feeds_of(self, query: Query) -> dict[str, Feed]:
-        return {name: feed for name, feed in self.feeds.items() if name in query.reads}
-
-    def over_groups(self, query: Query, groups: str | None) -> Query:
-        """The same expression with each table of changes showing these groups, or with None all its rows."""
-        feeds = self.feeds_of(query)
-        if all(feed.groups == groups for feed in feeds.values()):
-            return query
-        rows = {
-            name: self._feed_rows(feed, groups, next(iter(feeds.values()))) for name, feed in feeds.items()
-        }
-        again = from_ibis(self.backend, query.expression, lambda name: rows.get(name) or self.stand_in(name))
-        return again.named_like(self.warehouse, query.shape)
-
-    def _feed_rows(self, feed: Feed, groups: str | None, named_as: Feed) -> str:
-        whole = self.stand_in(feed.table) or f"SELECT * FROM {self.warehouse.dialect.table(feed.table)}"
-        return feed_select(self.warehouse.dialect, feed, whole, groups, named_as)
+    def followed(self, query: Query | None) -> list[Feed]:
+        """The changes behind some rows: those that a query reads; for other rows, all that were fetched."""
+        direct = query.reads if query else set()
+        behind = direct if query and query.traced else direct | self.fetched
+        return [feed for name, feed in self.feeds.items() if name in behind]
 
     def hidden(self, shape: Shape) -> list[str]:
         """The kit's bookkeeping would make a distinct, a union or a join depend on when rows were loaded."""
@@ -173,16 +253,18 @@ class Workspace(Reader):
         if table in self.drafts or table in self.views:
             return
         ownership.refuse_stale_read(catalog, catalog.entries.get(table), self.run)
-        self._reads.add(table)
+        self.reads.add(table)
 
     def versions(self, catalog: Catalog, tables: set[str]) -> dict[str, int]:
         """The version at which each table is being read."""
-        found = {
-            table: THIS_COMMIT if table in self.drafts or table in self.views else catalog.head
-            for table in tables
-            if table.partition(".")[0] in self.project.layers and "." in table
-        }
-        return found | {self.feeds[name].table: self.feeds[name].until for name in tables & self.feeds.keys()}
+        found = {}
+        for table in sorted({self.feeds[name].table if name in self.feeds else name for name in tables}):
+            if self.drafted_change(table) or table in self.views:
+                found[table] = THIS_COMMIT
+            elif table.partition(".")[0] in self.project.layers and "." in table:
+                # On Snowflake a commit can land between the catalog's reads of its head and of its entries.
+                found[table] = max(catalog.head, entry.commit if (entry := catalog.entries.get(table)) else 0)
+        return found
 
     def look(self, drafting: Drafting) -> "ibis.Table":
         """A drafted table or view, as it will look."""
@@ -206,6 +288,7 @@ class Workspace(Reader):
             with self.lock:
                 work.release()
                 self.discard(table)
+                self.failed[table] = {feed.table for feed in self.followed(None)}
             if isinstance(error, KitError):
                 error.state = error.state or f"{table} was not drafted. {UNCHANGED}"
             raise
@@ -283,16 +366,69 @@ class Workspace(Reader):
     def add(self, drafted: Drafted) -> None:
         """Put a draft in the place of any earlier one."""
         with self.lock:
-            self.discard(drafted.pending.entry.name)
+            if drafted.pending.entry.name in self.drafts:  # a load's went when it began
+                self.discard(drafted.pending.entry.name)
             self.drafts[drafted.pending.entry.name] = drafted
 
     def add_view(self, view: ViewEntry) -> None:
         self.views[view.name] = view
 
     def follow_suites(self) -> None:
-        for table, drafted in self.drafts.items():
+        for table, drafted in list(self.drafts.items()):
+            was, now = (
+                drafted.pending.suite,
+                gates.load_suite(self.project, table, drafted.pending.entry.references),
+            )
+            holds_other_rows = was != now and any(suite and suite.quarantines for suite in (was, now))
+            if holds_other_rows and drafted.again and drafted.refresh != "rebuilt":
+                drafted.again()
+                continue
             with self.working(drafted.work):
                 self.drafts[table] = replace(drafted, pending=follow_suite(drafted.pending))
+
+    def follow_inputs(self, catalog: Catalog) -> None:
+        """Draft again each table whose inputs were drafted again, or changed by another run, since."""
+        for _ in range(len(self.drafts) + 1):
+            behind = None
+            for table, drafted in list(self.drafts.items()):
+                moved = [
+                    name for name, state in drafted.inputs.items() if self.state_of(catalog, name) != state
+                ]
+                if not moved:
+                    continue
+                behind = table, moved[0]
+                # An Ibis expression keeps the types that it was made with.
+                retyped = any(self._shape_now(catalog, name) != drafted.shapes[name] for name in moved)
+                if drafted.again is None or retyped:
+                    raise _behind(*behind)
+                drafted.again()
+            if behind is None:
+                return
+        raise _behind(*behind)
+
+    def _shape_now(self, catalog: Catalog, table: str) -> Shape | None:
+        return (
+            self.shape(catalog, table)
+            if table in self.drafts or table in self.views
+            else catalog.shape(table)
+        )
+
+    def with_inputs(
+        self, catalog: Catalog, drafted: Drafted, query: Query, again: Callable[[], object]
+    ) -> Drafted:
+        """A draft that knows what it was made from. Rows from Python may come from any draft that was fetched."""
+        table = drafted.pending.entry.name
+        names = self.bases(catalog, query.reads) | (
+            set() if query.traced else self.fetched & self.drafts.keys()
+        )
+        repeatable = query.traced and table not in names
+        names = {name for name in names if "." in name and name != table}
+        return replace(
+            drafted,
+            inputs={name: self.state_of(catalog, name) for name in names},
+            shapes={name: self._shape_now(catalog, name) for name in names},
+            again=again if repeatable else None,
+        )
 
     def discard(self, *tables: str) -> None:
         for table in tables:
@@ -306,9 +442,6 @@ class Workspace(Reader):
         self.saved_suites.add(table)
 
     # Publishing
-
-    def has_changes(self) -> bool:
-        return bool(self.drafts or self.views or len(self.feeds) > self._committed_feeds)
 
     def commit(self, commit: Commit, receipt: Receipt) -> None:
         """Apply a commit, put its id in the receipt, and drop the drafts."""
@@ -334,14 +467,18 @@ class Workspace(Reader):
     def _committed(self, receipt: Receipt) -> None:
         self._catalog = None
         if receipt.commit is not None:
-            self._committed_feeds = len(self.feeds)
-            with self.outcome() as outcome:
-                if receipt.commit not in outcome.commits:
-                    outcome.commits.append(receipt.commit)
-                    add_receipts(outcome.tables, receipt.tables)
-                    outcome.notices += receipt.notices
-            self.clear()
+            self.record(receipt)
         self._in_doubt = None
+
+    def record(self, receipt: Receipt) -> None:
+        """Note what a publish did, and drop the drafts."""
+        self.committed |= self.drafts.keys()
+        with self.outcome() as outcome:
+            if receipt.commit not in outcome.commits:
+                outcome.commits += [receipt.commit] if receipt.commit else []
+                add_receipts(outcome.tables, receipt.tables)
+                outcome.notices += receipt.notices
+        self.clear()
 
     def clear(self) -> None:
         """Drop every draft and spool."""
@@ -378,5 +515,13 @@ class Workspace(Reader):
             outcome = self.run.read_outcome() if self.run else Outcome()
             yield outcome
             if self.run:
-                outcome.reads = sorted({*outcome.reads, *self._reads})
+                outcome.reads = sorted({*outcome.reads, *self.reads})
                 self.run.write_outcome(outcome)
+
+
+def _behind(table: str, source: str) -> ConfigError:
+    return ConfigError(
+        f"{table} was drafted from {source}, which has changed since.",
+        UNCHANGED,
+        f"Read {source} again, and draft {table} from it.",
+    )

@@ -1,5 +1,6 @@
 """`stage.write` and `stage.view`: from a user's table to a draft."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from kit import gates
@@ -9,16 +10,19 @@ from kit.engines.entries import TableEntry, ViewEntry, update
 from kit.engines.slices import Matching, Whole
 from kit.project.context import Notice
 from kit.project.errors import ConfigError
-from kit.stages import evaluating
+from kit.query.inputs import UnprovenError
+from kit.stages import evaluating, following
+from kit.stages.derived import Computed, Derivation, definition_of
 from kit.stages.evaluating import Query
-from kit.stages.incremental import Feed, groups_to_rewrite
 from kit.stages.loading import key_for
 from kit.stages.workspace import Drafted, Drafting, Workspace
 from kit.store.draft import Draft
-from kit.store.quarantine import held_count
+from kit.store.reconcile import as_it_is
 
 if TYPE_CHECKING:
     import ibis
+
+    from kit.query.incremental import Delta, Refresh
 
 
 def write(
@@ -31,41 +35,55 @@ def write(
     by: Any,
 ) -> Drafted:
     warehouse, catalog, stored = workspace.warehouse, drafting.catalog, drafting.catalog.stored(entry.name)
-    feeds, replaces = workspace.feeds_of(query), mode in (None, "replace")
-    keyed = key_for(mode, query.resolve(key, "key"), entry.name, stored, partial=bool(by and not feeds))
-    if mode is None and workspace.feeds and not feeds and not query.traced:
-        raise ConfigError(
-            f"This stage reads changes, so the rows for {entry.name} may be only a part of the table.",
-            next_step='Say which: mode="merge" for a part, or mode="replace" for the whole table.',
-        )
-    entry = update(entry, reads=workspace.versions(catalog, query.reads))
-    slice_: Whole | Matching | None = Whole() if replaces else None
-    if feeds and replaces:
-        entry = update(entry, by=_group_columns(entry.name, query, list(feeds.values()), by))
-        groups = None if mode else _groups(workspace, catalog, entry, query, feeds)
-        query = workspace.over_groups(query, groups)
-        slice_ = Whole() if groups is None else Matching(entry.by, groups, next(iter(feeds.values())).by)
-    elif feeds and stored is None:
-        query = workspace.over_groups(query, None)
-    rows = query.evaluate(warehouse)
-    if by and replaces and not feeds:
-        entry = update(entry, by=query.resolve(by, "by"))
-        present = f"SELECT DISTINCT {warehouse.dialect.names(entry.by)} FROM {rows} AS r"
+    feeds = workspace.followed(query)
+    grouped = (
+        () if feeds and query.traced else query.resolve(by, "by")
+    )  # a query over changes is the whole table's
+    keyed = key_for(mode, query.resolve(key, "key"), entry.name, stored, partial=bool(grouped))
+    mode = following.mode_for(workspace, drafting, query, mode) or "replace"
+    grouped, rereads = grouped if mode == "replace" else (), False
+    if feeds and mode == "append":
+        query, rereads = following.rows_to_append(workspace, drafting, query)
+    if workspace.run and workspace.run.reconcile and stored:
+        catalog = as_it_is(catalog, stored)
+    derivation = Derivation(workspace, catalog, update(entry, by=grouped), query, (keyed, mode, grouped))
+
+    def part(refresh: "Refresh", delta: "Delta") -> Computed:
+        if grouped:
+            raise UnprovenError("it replaces the groups that it has")
+        if mode == "merge":
+            return replace(derivation.by_columns(refresh, keyed), slice=None)
+        return derivation.replacement(refresh, delta, keyed)
+
+    if mode == "append":
+        computed = Computed("rebuilt", "it appends", query.evaluate(warehouse))
+    else:
+        computed = derivation.compute(part)
+    entry = following.with_positions(workspace, drafting, derivation.entry, query, feeds)
+    if computed.refresh == "skipped":
+        return derivation.skipped(drafting, entry, computed, feeds)
+    slice_: Whole | Matching | None = computed.slice
+    if grouped:
+        present = f"SELECT DISTINCT {warehouse.dialect.names(grouped)} FROM {computed.rows} AS r"
         slice_ = Matching(
-            entry.by, warehouse.materialize(present), {name: query.shape[name] for name in entry.by}
+            grouped, warehouse.materialize(present), {name: query.shape[name] for name in grouped}
         )
+    elif mode == "replace" and computed.refresh == "rebuilt":
+        slice_ = Whole()
     draft = Draft(
         table=entry.name,
-        rows=rows,
+        rows=computed.rows,
         columns=query.stored_columns(),
         key=keyed,
         slice=slice_,
         append=mode == "append",
+        rereads=rereads,
         partial=mode == "merge",
         exact_columns=isinstance(slice_, Whole) and bool(query.columns),
     )
-    notices = [Notice("info", entry.name, doubt) for doubt in _empty_picks(warehouse, query, rows, stored)]
-    return Drafted(workspace.prepare(catalog, draft, entry), drafting.work, notices)
+    doubts = _empty_picks(warehouse, query, computed.rows, stored)
+    drafted = derivation.drafted(drafting, workspace.prepare(catalog, draft, entry), computed, feeds)
+    return replace(drafted, notices=[Notice("info", entry.name, doubt) for doubt in doubts])
 
 
 def _empty_picks(warehouse: Warehouse, query: Query, rows: str, stored: TableEntry | None) -> list[str]:
@@ -87,46 +105,6 @@ def _empty_picks(warehouse: Warehouse, query: Query, rows: str, stored: TableEnt
     ]
 
 
-def _group_columns(table: str, query: Query, feeds: list[Feed], by: Any) -> tuple[str, ...]:
-    """The result's columns that hold the groups."""
-    for feed in feeds:
-        columns = query.resolve(by, "by") or tuple(feed.by)
-        if set(columns) <= query.shape.keys():
-            return columns
-    raise ConfigError(
-        f"{table} is built on the changes of {feeds[0].table} by {', '.join(feeds[0].by)}, "
-        "but does not keep those columns, so the rows to replace cannot be found.",
-        next_step="Keep them; or name the columns that hold their values with by=; or, for an aggregate, "
-        "give its groups to changes(..., by=).",
-    )
-
-
-def _groups(
-    workspace: Workspace, catalog: Catalog, entry: TableEntry, query: Query, feeds: dict[str, Feed]
-) -> str | None:
-    """The groups whose rewrite brings the table up to date; None where only a rebuild is sure to."""
-    from kit.stages.locality import keeps_groups_apart
-
-    stored, given = (
-        catalog.stored(entry.name),
-        {column.name: column.field or "" for column in query.columns},
-    )
-    if not query.traced or stored is None or list(stored.shape) != list(query.shape):
-        return None
-    # A held row's old version may be in another group, which must not take it for deleted.
-    if held_count(catalog, entry.name) and not set(entry.by) <= set(stored.key):
-        return None
-    if any(len(feed.by) != len(entry.by) for feed in feeds.values()):
-        return None
-    by = {name: list(feed.by) for name, feed in feeds.items()}
-    if not keeps_groups_apart(query.expression.op(), by, [given[name] for name in entry.by]):
-        return None
-    others = query.reads & entry.reads.keys()
-    if others & {*workspace.drafts, *workspace.views}:
-        return None
-    return groups_to_rewrite(catalog, entry, list(feeds.values()), others)
-
-
 def view(workspace: Workspace, catalog: Catalog, entry: ViewEntry, expression: "ibis.Table") -> ViewEntry:
     gates.load_suite(workspace.project, entry.name, entry.references)  # to refuse a wrong one now
     query = Query("", [], traced=False)
@@ -136,13 +114,20 @@ def view(workspace: Workspace, catalog: Catalog, entry: ViewEntry, expression: "
     reads = workspace.versions(catalog, query.reads)
     ungated = reads.keys() - {*catalog.tables(), *workspace.drafts, *workspace.views}
     circular = any(entry.name in catalog.bases(name) for name in reads)
-    if not query.traced or ungated or circular or workspace.feeds_of(query):
+    if not query.traced or ungated or circular or query.reads & workspace.feeds.keys():
         raise ConfigError(
             f"The view {entry.name} must be an Ibis expression over other tables that the kit has gated.",
             next_step="Build it from stage.table or stage.sql, or store the rows with stage.write.",
         )
+    if query.holds_secret:
+        raise ConfigError(
+            f"The view {entry.name} holds a secret, which anyone who may read its definition would see.",
+            next_step="Store the rows with stage.write, which keeps no query's text.",
+        )
+    plan = workspace.plan(catalog, query)
     return update(
         entry,
+        query=definition_of(plan, query) if plan else None,
         commit=catalog.entries.get(entry.name, entry).commit,
         columns=tuple(query.stored_columns()),
         definition=query.select,

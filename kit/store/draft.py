@@ -22,6 +22,7 @@ class Snapshots:
     at: datetime | None = None  # where all rows have one time
     dated: bool = True  # False where that time is just the clock's
     discard: bool = False  # start the history again
+    keys: Matching | None = None  # the snapshot speaks only of these; the others are as in the last one
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,7 @@ from kit.engines.base import Shape
 from kit.engines.catalog import Catalog, side_table
 from kit.engines.dialect import Dialect
 from kit.engines.entries import HistoryEntry
-from kit.engines.slices import Matching, Whole
+from kit.engines.slices import Matching, Whole, in_slice
 from kit.store.draft import AT, Draft, Snapshots
 from kit.store.keys import differs, equal, without
 from kit.values import types
@@ -97,6 +97,7 @@ class History:
         if self.stored:
             since, stored = sql.literal(self.times[0]), self.catalog.select(draft.table, shape)
             old = f"(SELECT * FROM ({stored}) AS h WHERE valid_to IS NULL OR valid_to >= {since})"
+            old = in_slice(sql, old, shape, self.snapshots.keys) if self.snapshots.keys else old
         keys, new, old = self._differing(old) if len(self.times) == 1 else self._everything(old)
         rows = self.catalog.warehouse.materialize(
             self._collapse(self._states(self._points(keys, new, old), new, old))

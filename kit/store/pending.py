@@ -53,7 +53,7 @@ class Pending:
         assert self.inputs
         change, stored, snapshots = self.change, self.change.stored, self.given.snapshots
         had_rows, emptied = bool(stored and stored.rows), not change.rows
-        if snapshots and snapshots.deletes and snapshots.at is not None:
+        if snapshots and snapshots.deletes and snapshots.at is not None and not snapshots.keys:
             emptied = not self.incoming_count  # no version stays current
         same_types = stored is not None and stored.shape == change.layout.shape
         return Subject(

@@ -1,11 +1,22 @@
-"""How a table differs from a full read of its source."""
+"""How a table differs from a full read of its source, or from a rebuild."""
 
+from dataclasses import replace
 from typing import Any
 
+from kit.engines.catalog import Catalog
+from kit.engines.entries import TableEntry, update
 from kit.store.change import Change
+from kit.store.keys import count_keys
 
 EXAMPLES = 5
 _KINDS = {"missing": "kit_old = 0", "stale": "kit_old > 0 AND kit_new > 0", "deleted": "kit_new = 0"}
+
+
+def as_it_is(catalog: Catalog, stored: TableEntry) -> Catalog:
+    """The catalog, with a table's rows counted and its key checked: an edit outside the kit changes both."""
+    count = count_keys(catalog.warehouse, f"({catalog.select(stored.name)})", stored.key, stored.shape)
+    entry = update(stored, rows=count.rows, key=stored.key if count.sound else ())
+    return replace(catalog, entries=catalog.entries | {stored.name: entry})
 
 
 def differences(change: Change, mode: str | None) -> dict[str, Any]:

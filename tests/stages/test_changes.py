@@ -1,4 +1,6 @@
 import random
+import subprocess
+import sys
 
 import pytest
 from ibis import _
@@ -103,14 +105,135 @@ def test_a_table_added_later_gets_every_row(local):
     assert local.rows("staging.late", "number") == [(1,), (2,)]
 
 
-def test_what_could_lose_rows_is_refused(local):
+def test_an_aggregate_over_changed_keys_has_whole_totals(project):
+    for rows in ([(1, "a", 1), (2, "a", 2), (3, "b", 3)], [(1, "a", 10), (2, "a", 2), (3, "b", 3)]):
+        source(project, rows)
+        stage = kit.stage("staging/t")
+        totals = stage.changes("raw.t").group_by("shop").agg(n=_.n.sum())
+        stage.write("staging.merged", totals, key="shop", mode="merge")
+        stage.write("staging.replaced", totals)
+        receipt = stage.publish()
+
+    assert project.rows("staging.merged") == project.rows("staging.replaced") == [("a", 12), ("b", 3)]
+    assert receipt["staging.merged"].received == receipt["staging.replaced"].received == 1
+
+
+def test_an_append_over_changes_adds_each_change_once(project):
+    for rows in ([(1, "a", 1), (2, "a", 1)], [(1, "a", 2), (2, "a", 1)], [(1, "a", 2), (2, "a", 1)]):
+        source(project, rows)
+        project.notebook("staging/t", f"edited = {rows}")
+        stage = kit.stage("staging/t")
+        stage.write("staging.log", stage.changes("raw.t").select("id", "n"), mode="append")
+        stage.publish()
+
+    assert project.rows("staging.log") == [(1, 1), (1, 2), (2, 1)]
+
+
+def scored(stage, table="staging.t", rate=1):
+    """Changes that go through pandas. Gives the number of rows that it was handed."""
+    changed = stage.changes("raw.t").to_pandas()
+    stage.write(table, changed.assign(n=changed.n * rate), key="id", mode="merge")
+    return len(changed)
+
+
+def score(**options):
+    stage = kit.stage("staging/t", **options)
+    handed = scored(stage, rate=options.get("params", {}).get("rate", 1))
+    stage.publish()
+    return handed
+
+
+def test_a_frame_of_changes_never_closes_or_deletes_the_other_rows(local):
     source(local, [(1, "a", 1)])
     stage = kit.stage("staging/t")
-    changed = stage.changes("raw.t")
+    changed = stage.changes("raw.t").to_pandas()
+
     with pytest.raises(kit.ConfigError, match="mode="):
-        stage.write("staging.t", changed.to_pandas())
-    with pytest.raises(kit.ConfigError, match="does not keep"):
-        stage.write("staging.t", changed.group_by("shop").agg(n=_.n.sum()))
+        stage.write("staging.t", changed)
+    with pytest.raises(kit.ConfigError, match="mode="):
+        stage.load("staging.t", changed.to_dict("records"), key="id")
+    with pytest.raises(kit.ConfigError, match="deletes=False"):
+        stage.history("staging.h", changed, key="id")
+
+
+def test_frames_get_every_row_again_when_a_parameter_or_a_module_changes(local):
+    source(local, [(1, "a", 1), (2, "a", 2)])
+    local.notebook("staging/t", "from lib import money")
+    local.write("lib/money.py", "RATE = 1")
+    handed = [score(), score(), score(params={"rate": 3}), score(params={"rate": 3})]
+    local.write("lib/money.py", "RATE = 2")
+
+    assert [*handed, score(params={"rate": 3})] == [2, 0, 2, 0, 2]
+    assert local.rows("staging.t", "n") == [(3,), (6,)]
+
+
+SCRIPT = """
+import kit
+stage = kit.stage("staging/t")
+changed = stage.changes("raw.t").to_pandas()
+"""
+
+
+@pytest.mark.slow  # four processes
+@pytest.mark.parametrize("program", [[], ["-m", "IPython"]], ids=["script", "live cells"])
+def test_frames_follow_the_code_that_really_ran(local, program):
+    source(local, [(1, "a", 1), (2, "a", 2)])
+    for rate in (1, 5):
+        ending = f'stage.write("staging.t", changed.assign(n=changed.n * {rate}), key="id", mode="merge"); stage.publish()'
+        given = ["-c", SCRIPT + ending] if program else [local.write("job.py", SCRIPT + ending)]
+        subprocess.run([sys.executable, *program, *given], check=True)
+
+    assert local.rows("staging.t", "n") == [(5,), (10,)]
+
+
+def test_changes_count_as_read_only_by_the_tables_that_committed_them(project):
+    def night(fails):
+        stage = kit.stage("staging/t")
+        scored(stage, "staging.first")
+        stage.publish()
+        if fails:
+            with pytest.raises(kit.ConfigError):
+                stage.write("staging.t", stage.changes("raw.t").to_pandas(), key="nothing", mode="merge")
+        else:
+            scored(stage)
+        stage.publish()
+
+    for n, fails in enumerate([True, False, True, False]):
+        source(project, [(1, "a", n // 2), (2, "a", 7)])
+        night(fails)
+
+    assert project.rows("staging.t") == project.rows("staging.first") == project.rows("raw.t")
+
+
+def test_a_frame_gets_every_row_after_a_drop_and_loses_deleted_ones_on_a_full_refresh(project):
+    source(project, [(1, "a", 1), (2, "a", 2)])
+    score()
+    assert project.cli("drop", "staging.t", "--yes")[0] == 0
+    assert score() == 2
+    source(project, [(2, "a", 2)])
+
+    assert (score(full_refresh=True), project.rows("staging.t")) == (1, [(2, "a", 2)])
+
+
+def test_a_merge_into_a_table_that_missed_earlier_changes_is_refused(local):
+    source(local, [(1, "a", 1), (2, "a", 2)])
+    score()
+    source(local, [(1, "a", 5), (2, "a", 2)])
+
+    with pytest.raises(kit.ConfigError, match="full-refresh"):
+        scored(kit.stage("staging/t"), "staging.late")
+
+
+def test_a_rollback_cascades_through_pandas(local):
+    for n in (1, 2):
+        source(local, [(1, "a", n)])
+        last = kit.connect().catalog().head
+        stage = kit.stage("staging/t")
+        stage.write("staging.t", stage.table("raw.t").to_pandas(), key="id")
+        stage.publish()
+
+    assert local.cli("rollback", last, "--cascade", "--yes")[0] == 0
+    assert local.rows("staging.t") == [(1, "a", 1)]
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 20))])
@@ -136,32 +259,31 @@ def shops(stage):
     return stage.table("raw.shops")
 
 
-# Each expression over the changes by shop, and whether the changed shop alone is enough for it.
 EXPRESSIONS = {
-    "window within": (lambda t, stage: t.mutate(sum=t.n.sum().over(group_by="shop")), True),
-    "lookup": (lambda t, stage: t.left_join(shops(stage), "shop").drop("id").distinct(), True),
-    "lookup first": (lambda t, stage: shops(stage).join(t, "shop").order_by("n"), True),
-    "union": (lambda t, stage: t.select("shop", "n").union(t.select("shop", n=t.id)), True),
-    "window across": (lambda t, stage: t.mutate(share=t.n / t.n.sum()), False),
-    "subquery": (lambda t, stage: t.filter(t.n >= t.n.mean()), False),
-    "limit": (lambda t, stage: t.order_by("n").limit(2), False),
-    "altered group": (lambda t, stage: t.mutate(shop=t.shop.upper()), False),
-    "optional side": (lambda t, stage: shops(stage).left_join(t, "shop"), False),
-    "self join": (lambda t, stage: t.semi_join(stage.table("raw.t").view(), [("id", "n")]), False),
-    "other columns": (lambda t, stage: t.semi_join(t.view(), [("id", "n")]), False),
+    "window within": (lambda t, stage: t.mutate(sum=t.n.sum().over(group_by="shop")), "incremental"),
+    "lookup": (lambda t, stage: t.left_join(shops(stage), "shop").drop("id").distinct(), "incremental"),
+    "lookup first": (lambda t, stage: shops(stage).join(t, "shop").order_by("n"), "incremental"),
+    "union": (lambda t, stage: t.select("shop", "n").union(t.select("shop", n=t.id)), "incremental"),
+    "window across": (lambda t, stage: t.mutate(share=t.n / t.n.sum()), "rebuilt"),
+    "subquery": (lambda t, stage: t.filter(t.n >= t.n.mean()), "rebuilt"),
+    "limit": (lambda t, stage: t.order_by("n", "id").limit(2), "rebuilt"),
+    "altered group": (lambda t, stage: t.mutate(shop=t.shop.upper()), "incremental"),
+    "optional side": (lambda t, stage: shops(stage).left_join(t, "shop"), "incremental"),
+    "self join": (lambda t, stage: t.semi_join(stage.table("raw.t").view(), [("id", "n")]), "incremental"),
+    "other columns": (lambda t, stage: t.semi_join(t.view(), [("id", "n")]), "incremental"),
 }
 
 
 @pytest.mark.parametrize("name", EXPRESSIONS)
-def test_groups_are_rewritten_alone_only_where_that_equals_a_rebuild(local, name):
-    build, is_local = EXPRESSIONS[name]
+def test_an_expression_over_changes_means_the_whole_table(local, name):
+    build, refresh = EXPRESSIONS[name]
     local.publish("write", "raw.shops", [{"shop": shop, "city": "Oslo"} for shop in "abc"])
     for n in (1, 3):
         source(local, [(1, "a", n), (2, "b", 2), (3, "c", 2)])
         stage = kit.stage("staging/t")
         stage.write("staging.t", build(stage.changes("raw.t", by="shop"), stage))
-        stage.write("staging.rebuilt", build(stage.table("raw.t"), stage))
+        stage.write("staging.rebuilt", build(stage.table("raw.t"), stage).to_pyarrow())
         receipt = stage.publish()
 
     assert local.rows("staging.t") == local.rows("staging.rebuilt")
-    assert (receipt["staging.t"].received < receipt["staging.rebuilt"].received) == is_local
+    assert receipt["staging.t"].refresh == refresh

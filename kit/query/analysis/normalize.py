@@ -9,13 +9,10 @@ from sqlglot.transforms import eliminate_window_clause
 
 from kit.engines.base import Shape
 from kit.engines.dialect import Dialect
+from kit.query.inputs import UnprovenError
 from kit.query.translate.binder import UnknownError, qualified
 from kit.query.translate.functions import kind_of
 from kit.query.translate.nodes import Node
-
-
-class UnprovenError(Exception):
-    """The kit cannot prove which rows of a query a change bears on. Its text is the reason for a rebuild."""
 
 
 def normalized(tree: Node, dialect: Dialect, shape_of: Callable[[str], Shape | None]) -> Node:

@@ -5,14 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import sqlglot
 from sqlglot import exp
 
 from kit.engines.dialect import Dialect
 from kit.query.analysis.columns import Columns
 from kit.query.analysis.lineage import lineage
-from kit.query.analysis.normalize import UnprovenError, normalized
+from kit.query.analysis.normalize import normalized
 from kit.query.analysis.relations import SLOT, Builder, Relation, Scan, Select, SetOperation, Table, bottom_up
-from kit.query.translate.compiler import list_tuples, render
+from kit.query.inputs import UnprovenError
+from kit.query.translate.compiler import render
 from kit.query.translate.functions import impurity
 from kit.query.translate.nodes import Node, table_of
 
@@ -80,9 +82,19 @@ class Plan:
         )
 
 
+def with_views(tree: Node, dialect: Dialect, definition: Callable[[str], str | None]) -> Node:
+    """The query with each view's SELECT in its place. `tree` is used up."""
+    own = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
+    for table in list(tree.find_all(exp.Table)):
+        if (name := table_of(table)) and name not in own and (select := definition(name)):
+            inner = with_views(sqlglot.parse_one(select, read=dialect.engine), dialect, definition)
+            alias = table.args.get("alias") or exp.TableAlias(this=table.this)
+            table.replace(exp.Subquery(this=inner, alias=alias))
+    return tree
+
+
 def analyze(tree: Node, dialect: Dialect, table_named: Callable[[str], Table | None]) -> Plan:
     """`tree` is in the engine's SQL, with its views written out."""
-    list_tuples(tree)
     own = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     names = sorted({name for table in tree.find_all(exp.Table) if (name := table_of(table))} - own)
     tables = {name: table for name in names if (table := table_named(name))}

@@ -9,7 +9,6 @@ from sqlglot import exp
 from kit.engines.base import Shape
 from kit.engines.dialect import Dialect
 from kit.query.analysis.normalize import (
-    UnprovenError,
     aliases_in,
     conjuncts,
     distinct_on,
@@ -21,6 +20,7 @@ from kit.query.analysis.normalize import (
     split_windows,
     windows_of,
 )
+from kit.query.inputs import UnprovenError
 from kit.query.translate.functions import kind_of
 from kit.query.translate.nodes import Node, table_of
 

@@ -1,4 +1,4 @@
-"""A query's `:name` parameters, bound as values."""
+"""A query's `:name` parameters and its secrets, bound as values."""
 
 from collections.abc import Mapping
 from pathlib import PurePath
@@ -9,7 +9,9 @@ from sqlglot import exp
 
 from kit.engines.duckdb.dialect import DuckDBDialect
 from kit.engines.snowflake.dialect import SnowflakeDialect
+from kit.project.config import Project, Target
 from kit.project.errors import ConfigError, nearest
+from kit.project.secrets import MASK
 from kit.query.translate.nodes import Node
 
 _DIALECTS = {"duckdb": DuckDBDialect(), "snowflake": SnowflakeDialect()}
@@ -34,6 +36,16 @@ def bind(tree: Node, written_in: str, params: Mapping[str, Any]) -> None:
             test.set("expressions", [_literal(item, written_in) for item in items])
         else:
             test.replace(exp.false())
+
+
+def reveal_secrets(tree: Node, project: Project, target: Target) -> bool:
+    """A secret in an f-string or a literal arrives as its mask. Give it its value, and say if there was one."""
+    found = False
+    for literal in tree.find_all(exp.Literal):
+        if MASK in literal.name and (value := project.reveal(literal.name, target)) != literal.name:
+            literal.set("this", value)
+            found = True
+    return found
 
 
 def _literal(value: Any, written_in: str) -> Node:

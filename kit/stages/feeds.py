@@ -1,0 +1,120 @@
+"""`stage.changes`: the groups that changed upstream, for work that leaves the warehouse."""
+
+import hashlib
+import inspect
+import json
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kit.engines.base import Shape
+from kit.engines.catalog import REMOVED, Catalog
+from kit.engines.entries import StageEntry, update
+from kit.engines.slices import Matching, in_slice
+from kit.project.config import Project
+from kit.stages.scanning import project_modules
+from kit.store.changelog import is_logged
+from kit.values.names import COMMIT
+
+
+@dataclass(frozen=True)
+class Feed:
+    """One call of `changes`."""
+
+    table: str
+    by: Shape
+    since: int | None  # the version whose changes have been read; None gives every row
+    until: int
+    known_code: bool = False  # the stage had published with this code before
+
+    def select(self, catalog: Catalog, whole: str) -> str:
+        """The rows of `whole`, a SELECT of the table, in the groups with an insert, an update or a delete."""
+        sql, stored = catalog.warehouse.dialect, catalog.stored(self.table)
+        if self.since is None or stored is None or not is_logged(stored, self.since):
+            return whole
+        newer = f"{sql.name(COMMIT)} > {self.since} OR {sql.name(COMMIT)} IS NULL"  # a drafted row has no commit yet
+        if stored.key and set(stored.key) <= set(self.by):
+            return f"SELECT * FROM ({whole}) AS changes WHERE {newer}"
+        listed = sql.names(self.by)
+        changed = f"SELECT {listed} FROM ({catalog.select(self.table, self.by)}) AS t WHERE {newer}"
+        if undo := catalog.undo_select(self.table, self.by):
+            changed += (
+                f" UNION ALL SELECT {listed} FROM ({undo}) AS u WHERE {sql.name(REMOVED)} > {self.since}"
+            )
+        groups = Matching(list(self.by), f"(SELECT DISTINCT {listed} FROM ({changed}) AS changed)", self.by)
+        return f"SELECT * FROM {in_slice(sql, f'({whole})', self.by, groups)} AS changes"
+
+
+def position(catalog: Catalog, stage: str, table: str, code: str | None) -> int | None:
+    """How far every table that follows `table` in a stage has come with this code; None if one has not begun.
+    A stage that writes none of its changes keeps a position of its own."""
+    own, upstream = catalog.entries.get(stage), catalog.stored(table)
+    if code is None or not isinstance(own, StageEntry) or upstream is None:
+        return None
+    entries = [catalog.entries.get(name) for name in own.followers.get(table, ())] or [own]
+    if not all(entry and entry.code == code and table in entry.reads for entry in entries):
+        return None
+    since = min(entry.reads[table] for entry in entries if entry)
+    return since if since >= upstream.reshaped and is_logged(upstream, since) else None
+
+
+def is_follower(catalog: Catalog, stage: str, table: str, feed: Feed) -> bool:
+    """Whether a table holds all that came before a feed's changes."""
+    own = catalog.entries.get(stage)
+    listed = isinstance(own, StageEntry) and table in own.followers.get(feed.table, ())
+    return feed.since is None or (listed and table in catalog.entries)
+
+
+def stage_entry(
+    catalog: Catalog,
+    stage: str,
+    code: str | None,
+    feeds: Collection[Feed],
+    written: Mapping[str, Collection[str]],
+) -> StageEntry:
+    """The stage's entry after a publish. `written` gives the tables whose changes each table was made from."""
+    was = catalog.entries.get(stage)
+    was = was if isinstance(was, StageEntry) else StageEntry(name=stage, owner=stage)
+    reads, followers = dict(was.reads if was.code == code else {}), dict(was.followers)
+    for feed in feeds:
+        if feed.table not in reads or catalog.changed_since(feed.table, reads[feed.table]):
+            reads[feed.table] = feed.until
+        # One that new code has twice passed over is no longer written.
+        kept = {
+            name
+            for name in followers.get(feed.table, ())
+            if not feed.known_code or (name in catalog.entries and catalog.entries[name].code == code)
+        }
+        followers[feed.table] = sorted(kept | {name for name in written if feed.table in written[name]})
+    return update(was, code=code, reads=reads, followers=followers)
+
+
+def code_hash(project: Project, stage: str, params: Mapping[str, Any], in_run: bool) -> str | None:
+    """A hash of all that decides what the stage makes of its changes. None in a live notebook, where the
+    cells that will run are not known yet."""
+    if not in_run and "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
+        return None
+    files = [file for file in (project.notebook(stage), *(() if in_run else _callers())) if file]
+    files += [module for file in list(files) for module in project_modules(project, file)]
+    given = sorted(params.items()), () if in_run else sys.argv[1:]
+    return hashlib.sha256(repr((sorted(map(_code, set(files))), given)).encode()).hexdigest()[:32]
+
+
+def _callers() -> Iterator[Path]:
+    """The user's files on the call stack."""
+    installed = [Path(folder) for folder in (sys.prefix, sys.base_prefix)] + [Path(__file__).parents[1]]
+    for frame in inspect.stack(context=0):
+        file = Path(frame.filename).absolute()
+        if file.is_file() and not any(map(file.is_relative_to, installed)):
+            yield file
+
+
+def _code(file: Path) -> str:
+    text = file.read_text(encoding="utf-8")
+    if file.suffix != ".ipynb":
+        return text
+    return "\0".join(
+        "".join(cell["source"]) for cell in json.loads(text)["cells"] if cell["cell_type"] == "code"
+    )
