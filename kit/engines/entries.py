@@ -81,7 +81,8 @@ class StageEntry(CatalogEntry, frozen=True, kw_only=True, tag="stage"):
     """In `reads`, how far a stage has followed each table's changes."""
 
     kind: ClassVar[Literal["stage"]] = "stage"
-    followers: dict[str, list[str]] = {}  # for each such table, those that the stage writes from its changes
+    # For each such table, those that are written from its changes, with the runs that each has missed.
+    followers: dict[str, dict[str, int]] = {}
 
 
 class _Kind(msgspec.Struct):

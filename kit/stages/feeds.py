@@ -18,6 +18,8 @@ from kit.stages.scanning import project_modules
 from kit.store.changelog import is_logged
 from kit.values.names import COMMIT
 
+GIVEN_UP = 2  # a table that was offered every row in so many runs, and not written, no longer follows
+
 
 @dataclass(frozen=True)
 class Feed:
@@ -27,7 +29,6 @@ class Feed:
     by: Shape
     since: int | None  # the version whose changes have been read; None gives every row
     until: int
-    known_code: bool = False  # the stage had published with this code before
 
     def select(self, catalog: Catalog, whole: str) -> str:
         """The rows of `whole`, a SELECT of the table, in the groups with an insert, an update or a delete."""
@@ -73,21 +74,21 @@ def stage_entry(
     code: str | None,
     feeds: Collection[Feed],
     written: Mapping[str, Collection[str]],
+    first: bool,
 ) -> StageEntry:
-    """The stage's entry after a publish. `written` gives the tables whose changes each table was made from."""
+    """The stage's entry after a publish, which may be its run's `first`. `written` gives the tables whose
+    changes each table was made from."""
     was = catalog.entries.get(stage)
     was = was if isinstance(was, StageEntry) else StageEntry(name=stage, owner=stage)
     reads, followers = dict(was.reads if was.code == code else {}), dict(was.followers)
-    for feed in feeds:
+    for feed in {feed.table: feed for feed in feeds}.values():
         if feed.table not in reads or catalog.changed_since(feed.table, reads[feed.table]):
             reads[feed.table] = feed.until
-        # One that new code has twice passed over is no longer written.
-        kept = {
-            name
-            for name in followers.get(feed.table, ())
-            if not feed.known_code or (name in catalog.entries and catalog.entries[name].code == code)
-        }
-        followers[feed.table] = sorted(kept | {name for name in written if feed.table in written[name]})
+        missed = dict(followers.get(feed.table, {}))
+        for name in missed if first else ():
+            missed[name] += name not in catalog.entries or catalog.entries[name].code != code
+        missed |= {name: 0 for name in written if feed.table in written[name]}
+        followers[feed.table] = {name: runs for name, runs in missed.items() if runs < GIVEN_UP}
     return update(was, code=code, reads=reads, followers=followers)
 
 

@@ -199,7 +199,8 @@ def _positions(workspace: Workspace) -> list[CatalogEntry]:
         return []
     catalog = workspace.catalog()
     written = workspace.failed | {table: set(drafted.follows) for table, drafted in workspace.drafts.items()}
-    entry = stage_entry(catalog, workspace.name, workspace.code, workspace.feeds.values(), written)
+    feeds, first = workspace.feeds.values(), not workspace.committed
+    entry = stage_entry(catalog, workspace.name, workspace.code, feeds, written, first)
     return [] if entry == catalog.entries.get(workspace.name) else [entry]
 
 

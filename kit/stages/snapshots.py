@@ -77,7 +77,7 @@ def history(
 
     def whole() -> str:
         # The stored tables cannot change while the draft is made, and only the rows that differ are kept.
-        in_place = query.plain and time and stored and sql.engine == "duckdb"
+        in_place = query.plain and time and stored and warehouse.hold_is_snapshot
         in_place = in_place and all(catalog.bases(table) == {table} for table in query.reads)
         return f"({query.select})" if in_place else derivation.everything()
 

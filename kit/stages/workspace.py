@@ -223,9 +223,7 @@ class Workspace(Reader):
         everything = self.options.full_refresh or self.drafted_change(table)
         since = None if everything else position(catalog, self.name, table, self.code)
         alias = f"kit_changes_{len(self.feeds)}"
-        known = self.name in catalog.entries and catalog.entries[self.name].code == self.code
-        known = next(iter(self.feeds.values())).known_code if self.feeds else known
-        self.feeds[alias] = Feed(table, {name: shape[name] for name in by}, since, catalog.head, known)
+        self.feeds[alias] = Feed(table, {name: shape[name] for name in by}, since, catalog.head)
         return self.named(alias, shape)
 
     def followed(self, query: Query | None) -> list[Feed]:
@@ -472,7 +470,7 @@ class Workspace(Reader):
 
     def record(self, receipt: Receipt) -> None:
         """Note what a publish did, and drop the drafts."""
-        self.committed |= self.drafts.keys()
+        self.committed |= {self.name, *self.drafts}
         with self.outcome() as outcome:
             if receipt.commit not in outcome.commits:
                 outcome.commits += [receipt.commit] if receipt.commit else []

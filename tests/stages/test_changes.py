@@ -179,7 +179,9 @@ changed = stage.changes("raw.t").to_pandas()
 def test_frames_follow_the_code_that_really_ran(local, program):
     source(local, [(1, "a", 1), (2, "a", 2)])
     for rate in (1, 5):
-        ending = f'stage.write("staging.t", changed.assign(n=changed.n * {rate}), key="id", mode="merge"); stage.publish()'
+        ending = (
+            f'changed.n *= {rate}; stage.write("staging.t", changed, key="id", mode="merge"); stage.publish()'
+        )
         given = ["-c", SCRIPT + ending] if program else [local.write("job.py", SCRIPT + ending)]
         subprocess.run([sys.executable, *program, *given], check=True)
 

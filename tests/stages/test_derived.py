@@ -110,7 +110,7 @@ def test_ibis_constructs_refresh_incrementally(project):
 
 def test_a_few_changes_in_a_large_join_compute_only_their_rows_and_many_rebuild(local):
     def facts(changed):
-        rows = f"select i as id, i % 1000 as shop, (i < {changed})::int as n, {changed} as unread from range(100000) r(i)"
+        rows = f"select i as id, i % 1000 as shop, (i < {changed})::int as n, {changed} as x from range(100000) r(i)"
         derive(rows, table="staging.facts", key="id")
 
     query = "select f.id, f.n, s.city from staging.facts f left join raw.shops s on f.shop = s.id"
@@ -274,7 +274,8 @@ def test_a_secret_in_a_query_is_used_and_never_stored(project):
 def test_parameters_are_values(project):
     orders(project)
     params = {"shop": "a' or 1=1 --\\", "ids": [1, 2], "none": [], "day": date(2024, 1, 2), "rate": 1.5}
-    query = "select :shop as shop, cents * :rate as n from raw.orders where id in :ids and day > :day and id not in (:none)"
+    query = """select :shop as shop, cents * :rate as n from raw.orders
+        where id in :ids and day > :day and id not in (:none)"""
 
     assert kit.connect().sql(query, params=params).to_pyarrow().to_pylist() == [
         {"shop": params["shop"], "n": 300}
@@ -293,6 +294,7 @@ def test_reconcile_finds_and_mends_edits_made_outside_the_kit(local):
         warehouse.rows("insert into staging.t select * from staging.t where id = 3")
 
     assert local.cli("reconcile", "staging/t")[0] == 1
-    assert local.cli("reconcile", "staging/t", "--fix")[0] == 0
+    code, said = local.cli("reconcile", "staging/t", "--fix")
+    assert code == 0, said
     assert local.rows("staging.t") == right
     assert kit.connect().catalog().entry("staging.t").rows == 6

@@ -1,11 +1,15 @@
 """A query's `:name` parameters and its secrets, bound as values."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
 import sqlglot
 from sqlglot import exp
+from sqlglot.errors import TokenError
+from sqlglot.tokens import TokenType
 
 from kit.engines.duckdb.dialect import DuckDBDialect
 from kit.engines.snowflake.dialect import SnowflakeDialect
@@ -15,6 +19,22 @@ from kit.project.secrets import MASK
 from kit.query.translate.nodes import Node
 
 _DIALECTS = {"duckdb": DuckDBDialect(), "snowflake": SnowflakeDialect()}
+
+
+def spelt_for(query: str, written_in: str) -> str:
+    """DuckDB spells a parameter `$name`: `select :name` would be its way to write an alias."""
+    if written_in != "duckdb" or ":" not in query:
+        return query
+    with suppress(TokenError):  # the parser says what is wrong
+        for token in sqlglot.tokenize(query, read=written_in):
+            before, after = query[token.start - 1 : token.start], query[token.start + 1 : token.start + 2]
+            if (
+                token.token_type == TokenType.COLON
+                and after.isidentifier()
+                and not re.match(r"""[\w'"\][)]""", before)
+            ):
+                query = f"{query[: token.start]}${query[token.start + 1 :]}"
+    return query
 
 
 def bind(tree: Node, written_in: str, params: Mapping[str, Any]) -> None:

@@ -19,7 +19,7 @@ from kit.query.translate.binder import Binder, UnknownError, qualified
 from kit.query.translate.from_duckdb import FromDuckDB
 from kit.query.translate.from_snowflake import FromSnowflake
 from kit.query.translate.nodes import Node
-from kit.query.translate.parameters import bind
+from kit.query.translate.parameters import bind, spelt_for
 from kit.values.names import free_name, snake_case
 
 _BRIDGES = {"duckdb": FromDuckDB, "snowflake": FromSnowflake}
@@ -36,7 +36,10 @@ def translate(
     params: Mapping[str, Any] | None = None,
 ) -> exp.Query:
     """One read-only query, ready for `render`. Its `meta["schema"]` has the result's Ibis types, or None."""
-    tree = _parse(query, written_in)
+    tree = _parse(spelt_for(query, written_in), written_in)
+    spellings = {
+        a.alias.lower(): a.alias for a in tree.find_all(exp.Alias) if a.args["alias"].args.get("quoted")
+    }
     bind(tree, written_in, params or {})
     with closing(Binder(shape_of)) as binder:
         try:
@@ -63,6 +66,7 @@ def translate(
         if isinstance(field.this, exp.Column) and not field.this.table and field.this.name == field.alias:
             field.replace(field.this)  # an unknown column: DuckDB would blame the alias that we gave it
     chosen.meta["schema"] = schema
+    chosen.meta["spellings"] = spellings  # of quoted aliases, for the names of stored columns
     return chosen
 
 
