@@ -37,6 +37,7 @@ class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     query: Definition | None = None
     in_project: bool = False  # its owner was one of the project's files, not a script
     references: dict[str, str] = {}  # for a column, the `layer.table.column` that holds its values
+    descriptions: dict[str, str] = {}  # as given for its columns, and under "" for itself
     memo: Any = None  # the gate's
 
     @property
@@ -58,6 +59,7 @@ class TableEntry(CatalogEntry, frozen=True, kw_only=True, tag="table"):
     rows: int = 0
     allow_empty: bool = False
     state: Any = None  # the source's cursor
+    vanished: tuple[str, ...] = ()  # stored columns that its source no longer sends
     keys_overlap: bool = False  # two files have held one key
     appended: tuple[datetime, int] | None = None  # the run's start, and which of its publishes last appended
     by: tuple[str, ...] = ()  # the groups in which `write` replaces it

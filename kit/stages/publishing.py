@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from kit import gates
-from kit.engines.catalog import own_columns, side_table
+from kit.engines.catalog import Catalog, own_columns, side_table
 from kit.engines.entries import CatalogEntry, ViewEntry, update
 from kit.project.context import Notice, TableReceipt, command
 from kit.project.errors import UNCHANGED, ConfigError, KitError, SourceError
@@ -40,7 +40,7 @@ def receipts(workspace: Workspace) -> dict[str, TableReceipt]:
 def check(workspace: Workspace) -> "gates.Report":
     with workspace.lock:
         workspace.recover()
-        return _report(workspace, _judge(workspace))
+        return _report(workspace, _judge(workspace, workspace.catalog()))
 
 
 def publish(workspace: Workspace, confirm: str | None) -> Receipt:
@@ -56,7 +56,7 @@ def publish(workspace: Workspace, confirm: str | None) -> Receipt:
         workspace.recover()
         if run and run.reconcile:
             _reconcile(workspace)
-        if (workspace.drafts or workspace.views or workspace.feeds) and not (
+        if (workspace.drafts or workspace.views or workspace.feeds or workspace.descriptions) and not (
             run and run.reconcile == "report"
         ):
             _gate_and_commit(workspace, receipt)
@@ -73,12 +73,11 @@ def publish(workspace: Workspace, confirm: str | None) -> Receipt:
     return receipt
 
 
-def _judge(workspace: Workspace) -> list["gates.Verdict"]:
+def _judge(workspace: Workspace, catalog: Catalog) -> list["gates.Verdict"]:
     warehouse, run, verdicts = workspace.warehouse, workspace.run, []
     with warehouse.hold():
-        catalog = workspace.catalog()
         writes = [write for drafted in workspace.drafts.values() for write in drafted.pending.writes]
-        _commit_of(workspace, writes).refuse_conflict(catalog)
+        _commit_of(workspace, writes, list(workspace.views.values())).refuse_conflict(catalog)
         workspace.follow_inputs(catalog)
         if run and not run.gates:
             return []
@@ -142,9 +141,10 @@ def _report(workspace: Workspace, verdicts: Sequence["gates.Verdict"]) -> "gates
     return gates.Report(verdicts, workspace.table_of, lambda table: version(table) is judged[table])
 
 
-def _commit_of(workspace: Workspace, writes: list[Write], *others: CatalogEntry) -> Commit:
-    run = workspace.run.id if workspace.run else None
-    return Commit(workspace.warehouse, workspace.name, run, writes, [*workspace.views.values(), *others])
+def _commit_of(workspace: Workspace, writes: list[Write], entries: list[CatalogEntry]) -> Commit:
+    return Commit(
+        workspace.warehouse, workspace.name, workspace.run.id if workspace.run else None, writes, entries
+    )
 
 
 def _reconcile(workspace: Workspace) -> None:
@@ -156,16 +156,21 @@ def _reconcile(workspace: Workspace) -> None:
 
 
 def _gate_and_commit(workspace: Workspace, receipt: Receipt) -> None:
-    verdicts, writes = _judge(workspace), list[Write]()
+    catalog = workspace.catalog()
+    verdicts, writes = _judge(workspace, catalog), list[Write]()
     _raise_if_failed(workspace, verdicts)
     memos = {verdict.table: verdict.memo for verdict in verdicts}
     for table, drafted in workspace.drafts.items():
-        if drafted.refresh != "skipped" or table in memos or _needs_commit(drafted.pending):
-            writes += _passed(workspace, drafted.pending, memos.get(table, drafted.pending.entry.memo))
+        pending = drafted.pending
+        pending = replace(
+            pending, entry=workspace.described(pending.catalog, pending.entry, pending.layout.shape)
+        )
+        if drafted.refresh != "skipped" or table in memos or _needs_commit(pending):
+            writes += _passed(workspace, pending, memos.get(table, pending.entry.memo))
         receipt.notices += [*drafted.notices, *drafted.pending.notices()]
     receipt.notices += [notice for verdict in verdicts for notice in verdict.notices]
     receipt.tables = receipts(workspace)
-    commit = _commit_of(workspace, writes, *_positions(workspace))
+    commit = _commit_of(workspace, writes, _other_entries(workspace, catalog))
     if not (commit.writes or commit.entries):
         workspace.record(receipt)
         return
@@ -193,15 +198,22 @@ def _needs_commit(skipped: Pending) -> bool:
     return entry != update(stored, restores=None) or expired or untidy
 
 
-def _positions(workspace: Workspace) -> list[CatalogEntry]:
-    """The stage's own entry, if it has followed changes further."""
-    if not workspace.feeds:
-        return []
-    catalog = workspace.catalog()
-    written = workspace.failed | {table: set(drafted.follows) for table, drafted in workspace.drafts.items()}
-    feeds, first = workspace.feeds.values(), not workspace.committed
-    entry = stage_entry(catalog, workspace.name, workspace.code, feeds, written, first)
-    return [] if entry == catalog.entries.get(workspace.name) else [entry]
+def _other_entries(workspace: Workspace, catalog: Catalog) -> list[CatalogEntry]:
+    """The views, the tables that are only described, and the stage's place in its changes."""
+    entries: list[CatalogEntry] = [workspace.described(catalog, v, v.shape) for v in workspace.views.values()]
+    for name in workspace.descriptions.keys() - {*workspace.drafts, *workspace.views}:
+        if (stored := catalog.entries.get(name)) and (
+            entry := workspace.described(catalog, stored, stored.shape)
+        ) != stored:
+            entries.append(update(entry, restores=stored.origin))
+    if workspace.feeds:
+        written = workspace.failed | {
+            table: set(drafted.follows) for table, drafted in workspace.drafts.items()
+        }
+        feeds, first = workspace.feeds.values(), not workspace.committed
+        entry = stage_entry(catalog, workspace.name, workspace.code, feeds, written, first)
+        entries += [] if entry == catalog.entries.get(workspace.name) else [entry]
+    return entries
 
 
 def _raise_if_failed(workspace: Workspace, verdicts: Sequence["gates.Verdict"]) -> None:

@@ -11,7 +11,7 @@ from kit.display.blocks import Block, Shown
 from kit.engines.entries import HistoryEntry, TableEntry, ViewEntry
 from kit.project.config import choose_target, load_project
 from kit.project.context import current_run
-from kit.project.errors import ConfigError, GateError, nearest
+from kit.project.errors import ConfigError, nearest
 from kit.stages import following, loading, ownership, publishing, snapshots, writing
 from kit.stages.evaluating import Query, query_of
 from kit.stages.workspace import Drafted, Drafting, StageOptions, Workspace
@@ -60,7 +60,8 @@ class Stage(Shown):
             types: For dicts, the types of some fields, such as {"at": "timestamp"}. A source takes its own.
             duplicates: "last" keeps the last of the differing records that share a key in one page, file,
                 query or list, with no cursor to order them. By default they fail the load.
-            on_schema_change: "fail" refuses a change of columns. By default, "evolve", the table follows.
+            on_schema_change: By default the table follows its source, but a column that vanishes stops the load
+                if another table reads it. "evolve" accepts that too, and "fail" refuses any change of columns.
 
         Example:
             stage.load("raw.orders", [{"id": 1, "cents": 250}], key="id")
@@ -77,13 +78,9 @@ class Stage(Shown):
             if given is not source:  # plain records may have come from other tables
                 mode = following.mode_for(workspace, drafting, None, mode)  # type: ignore[assignment]
                 entry = following.with_positions(workspace, drafting, entry, None, feeds)
-            drafted = loading.load(workspace, drafting, entry, given, mode, duplicates, given is not source)
-            change = drafted.pending.change
-            if on_schema_change == "fail" and change.stored and change.stored.rows and change.layout.changes:
-                raise GateError(
-                    f"The source of {entry.name} changed its schema: {'; '.join(change.layout.changes)}.",
-                    next_step='To accept that, load once with on_schema_change="evolve"; or drop the new fields.',
-                )
+            drafted = loading.load(
+                workspace, drafting, entry, given, mode, duplicates, given is not source, on_schema_change
+            )
             workspace.add(replace(drafted, follows={feed.table for feed in feeds}))
         return workspace.look(drafting)
 
@@ -250,6 +247,20 @@ class Stage(Shown):
         """
         with self._workspace.lock:
             return self._workspace.changes(table_name(name, self.project.layers), names(by))
+
+    def describe(self, table: str, text: str | None = None, /, **columns: str) -> None:
+        """Describe a table and its columns, in the next publish. A column that is passed on unchanged inherits.
+
+        Args:
+            table: A table or view of this stage, drafted or published.
+            text: What one row of it is.
+            columns: What each column means. Empty text removes a description.
+
+        Example:
+            stage.describe("staging.orders", "One row for each order.", cents="The total, with tax.")
+        """
+        given = columns | ({} if text is None else {"": text})
+        self._workspace.describe(table_name(table, self.project.layers), given)
 
     def check(self) -> "gates.Report":
         """Run the drafts' gates, and publish nothing.

@@ -11,15 +11,18 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+import msgspec
 
 from kit import gates
 from kit.engines.base import Shape
 from kit.engines.catalog import STAMP, Catalog
-from kit.engines.entries import TableEntry, ViewEntry, update
+from kit.engines.entries import CatalogEntry, TableEntry, ViewEntry, update
 from kit.project.config import Project, Target, choose_target
 from kit.project.context import Notice, Outcome, RunContext, add_receipts, command
 from kit.project.errors import UNCHANGED, ConfigError, KitError, nearest
+from kit.project.secrets import scrub
 from kit.sources.base import Extract, Source
 from kit.stages import ownership
 from kit.stages.evaluating import Query
@@ -39,6 +42,7 @@ if TYPE_CHECKING:
 
     from kit.query.analysis.plan import Plan
 
+Entry = TypeVar("Entry", bound=CatalogEntry)
 _SPENT = "gate-failed"  # a file in a spool that must not be resumed
 
 
@@ -96,6 +100,7 @@ class Workspace(Reader):
         self.feeds: dict[str, Feed] = {}  # by the name that stands for each in queries
         self.sends: dict[tuple[int, str], Any] = {}  # the sinks that wait for a publish, by id and table
         self.saved_suites: set[str] = set()  # the tables whose suites this notebook writes
+        self.descriptions: dict[str, dict[str, str]] = {}
         self.published = False  # and drafted nothing since
         self.reads: set[str] = set()
         self.fetched: set[str] = set()  # the tables and feeds whose rows have left the warehouse
@@ -436,6 +441,28 @@ class Workspace(Reader):
             if self._batch and table in self._loaded:  # what its source shared may lie in its spool
                 self._batch = LoadBatch(self._batch.started)
 
+    def describe(self, table: str, texts: Mapping[str, str]) -> None:
+        with self.lock:
+            catalog = self.catalog()
+            shape, stored = self.shape(catalog, table), catalog.entries.get(table)
+            if table not in self.drafts and table not in self.views:
+                self._refuse_foreign(catalog, table, stored.kind if stored else "table")
+            for name, text in texts.items():
+                if name and name not in shape:
+                    raise ConfigError(f"{table} has no column {name} to describe. {nearest(name, shape)}")
+                if not isinstance(text, str):
+                    raise ConfigError(f"A description is text, not a {type(text).__name__}.")
+            self.descriptions.setdefault(table, {}).update(scrub(dict(texts)))
+            self.mark_published(False)
+
+    def described(self, catalog: Catalog, entry: Entry, columns: Collection[str]) -> Entry:
+        """An entry with its descriptions: the stored ones, unless this stage gave others."""
+        stored = catalog.entries.get(entry.name)
+        texts = (stored.descriptions if stored else {}) | self.descriptions.get(entry.name, {})
+        return update(
+            entry, descriptions={n: text for n, text in texts.items() if text and (not n or n in columns)}
+        )
+
     def note_suite(self, table: str) -> None:
         self.saved_suites.add(table)
 
@@ -511,9 +538,10 @@ class Workspace(Reader):
         """The run's record of this stage. It is read anew, as a notebook may open its stage twice."""
         with self.lock:
             outcome = self.run.read_outcome() if self.run else Outcome()
+            before = msgspec.json.encode(outcome)
             yield outcome
-            if self.run:
-                outcome.reads = sorted({*outcome.reads, *self.reads})
+            outcome.reads = sorted({*outcome.reads, *self.reads})
+            if self.run and msgspec.json.encode(outcome) != before:
                 self.run.write_outcome(outcome)
 
 

@@ -294,7 +294,7 @@ def test_reconcile_finds_and_mends_edits_made_outside_the_kit(local):
         warehouse.rows("insert into staging.t select * from staging.t where id = 3")
 
     assert local.cli("reconcile", "staging/t")[0] == 1
-    code, said = local.cli("reconcile", "staging/t", "--fix")
+    code, said = local.cli("reconcile", "staging/t", "--fix", "--yes")
     assert code == 0, said
     assert local.rows("staging.t") == right
     assert kit.connect().catalog().entry("staging.t").rows == 6
