@@ -44,6 +44,8 @@ def read_new(reading: Reading, fingerprint: Fingerprint, entries: Sequence[Entry
             # Reading by name must not undo what a removed file, or one that came out of order, brought.
             if extract.key and (gone or list(loaded) != sorted(loaded, key=name_order)):
                 _refuse_taking_back(reading, extract, changed, gone)
+    # An older file may lack a column that later ones added.
+    extract.has_schema &= bool(entries) and entries[-1].name in extract.files
     if reading.scope == "all":
         extract.slice = Whole()
     extract.state = {"definition": fingerprint.hashes, "files": loaded | marks}

@@ -63,6 +63,7 @@ class Collector:
         self._parquet: dict[tuple[Any, ...], list[Placed]] = defaultdict(list)
         self._declared: dict[str, str] = {}
         self._dated: set[str] = set()
+        self._readers: set[str] = set()
 
     def read(
         self, store: Store, entries: Sequence[Entry], known: Mapping[str, str]
@@ -136,6 +137,7 @@ class Collector:
         return [texts]
 
     def _add(self, part: Texts | Plain, file: str) -> None:
+        self._readers.add("csv" if isinstance(part, Texts) else part.reader)
         if isinstance(part, Texts):
             return self._add_texts(part, file)
         with _explained(part.name):
@@ -195,7 +197,8 @@ class Collector:
             self._adopt(_scan(listed, files), {field: type_ for _, field, type_ in shape})
         if self._texts:
             self._finish_texts()
-        return self.spool.finish(notices=self.naming.notices)
+        has_schema = bool(self._readers) and "json" not in self._readers
+        return self.spool.finish(notices=self.naming.notices, has_schema=has_schema)
 
     def _finish_texts(self) -> None:
         fields = dict.fromkeys(field for header in self._texts for _, field in header)

@@ -106,7 +106,7 @@ class Staged:
             rows, selected = self._texts(naming, entries)
         else:
             rows, selected = self._variants(naming, entries, readers.pop())
-        names = Names(naming.reading.columns)
+        names, has_header = Names(naming.reading.columns), readers == {"csv"} and bool(selected)
         for name in [*naming.key, *naming.types]:
             if (place := names.locate(name, selected)) and place[1]:
                 raise ConfigError(
@@ -126,6 +126,7 @@ class Staged:
             select=f"SELECT {', '.join(listed)}, {self.sql.name(SEQUENCE)} FROM {rows}",
             columns=columns,
             in_warehouse=True,
+            has_schema=has_header,
             declared=[names.columns[names.field(name, selected)] for name in naming.types],
             key=[names.columns[names.field(name, selected)] for name in naming.key],
             receipt=TableReceipt(received=self.warehouse.value(f"SELECT COUNT(*) FROM {rows}")),

@@ -16,6 +16,7 @@ import pytest
 
 import kit
 from kit.sources.formats import unpack
+from tests.proof import test_limits
 
 TABLE = "raw.orders"
 
@@ -201,6 +202,13 @@ def test_a_worksheet_gives_what_it_shows(local):
         ("north", "00501-0001", "_x000D_"),
         (None, "90210", "c"),
     }
+
+
+def test_a_shared_string_is_unescaped_once(local):
+    save(local, "a.xlsx", test_limits.workbook(test_limits.SHARED, "_x005F_x000D_ _x000D_"))
+    local.load(TABLE, kit.files("in/*"))
+
+    assert local.rows(TABLE) == [("_x000D_ \r",)]
 
 
 def test_parquet_from_older_and_other_writers_keeps_its_values(local):
