@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from uuid import uuid4
 
 from kit.admin.rollback import restore
+from kit.admin.stale import depends_on, to_rebuild
 from kit.display.blocks import Block, Grid, Shown
 from kit.engines import past
 from kit.engines.catalog import (
@@ -101,6 +102,10 @@ class Clone(Shown):
             self.notes.append(
                 f"{name} has {self.limit:,} of {entry.rows:,} rows and no cursor: its next run reads everything."
             )
+        for history in versions.values() if cut else ():
+            history[:] = [
+                to_rebuild(entry) if depends_on(catalog, entry, cut) else entry for entry in history
+            ]
         # Views come after the views that they read.
         return dict(sorted(versions.items(), key=lambda item: len(catalog.bases(item[0]))))
 

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Iterable
 
+from kit.admin.stale import depends_on, to_rebuild
 from kit.engines.catalog import VERSIONS, Catalog, companions, save_entries, side_table, take_lock
 from kit.engines.entries import CatalogEntry, HistoryEntry, update
 from kit.engines.states import STATES
@@ -69,11 +70,10 @@ def drop_column(catalog: Catalog, table: str, column: str) -> None:
     """The entries change first, which hides the column. So a call that is cut short can be made again."""
     warehouse, owners = catalog.warehouse, {table, side_table("held", table)} & catalog.entries.keys()
     with warehouse.together():
-        now = [
-            update(_without(catalog.entries[name], column), restores=catalog.entries[name].origin)
-            for name in owners
-        ]
-        Commit(warehouse, f"drop {table}.{column}", entries=now).apply()
+        now = {name: to_rebuild(e) for name, e in catalog.entries.items() if depends_on(catalog, e, [table])}
+        now |= {name: _without(catalog.entries[name], column) for name in owners}
+        entries = [update(entry, restores=entry.origin) for entry in now.values()]
+        Commit(warehouse, f"drop {table}.{column}", entries=entries).apply()
         catalog = Catalog.read(warehouse)
         with warehouse.transaction():
             take_lock(warehouse)
@@ -97,9 +97,10 @@ def _copies(catalog: Catalog, table: str) -> list[str]:
 
 def _without(entry: CatalogEntry, column: str) -> CatalogEntry:
     return update(
-        entry,
+        to_rebuild(entry),
         columns=tuple(kept for kept in entry.columns if kept.name != column),
         references={name: to for name, to in entry.references.items() if name != column},
+        descriptions={name: text for name, text in entry.descriptions.items() if name != column},
         memo=None,  # it may hold the column's lowest and highest value
     )
 

@@ -11,6 +11,7 @@ from kit.engines.slices import Groups, Whole
 from kit.project.context import Notice
 from kit.project.errors import ConfigError, GateError, SourceError
 from kit.sources.base import Extract, Reading, Source
+from kit.stages.drift import refuse_if_read, vanished_columns
 from kit.stages.workspace import Drafted, Drafting, Workspace
 from kit.store.change import Change
 from kit.store.columns import Layout
@@ -60,11 +61,15 @@ def load(
         entry = update(
             entry, state=extract.state, order=extract.order, keys_overlap=overlap or extract.keys_overlap
         )
+        if stored:
+            entry = update(entry, vanished=vanished_columns(drafting.catalog, stored, draft, extract))
+            if on_schema_change is None:
+                refuse_if_read(drafting.catalog, table, {*entry.vanished} - {*stored.vanished})
         pending = workspace.prepare(drafting.catalog, draft, entry)
         if on_schema_change == "fail" and stored and stored.rows and pending.layout.changes:
             raise GateError(
                 f"The source of {table} changed its schema: {'; '.join(pending.layout.changes)}.",
-                next_step='To accept that, load once with on_schema_change="evolve"; or drop the new fields.',
+                next_step='To accept that, load once with on_schema_change="evolve".',
             )
         if extract.incomplete and pending.change.deleted:
             raise extract.incomplete

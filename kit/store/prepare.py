@@ -157,6 +157,16 @@ def narrow_types(pending: Pending) -> Pending:
     return replace(pending, draft=draft, layout=layout)
 
 
+def note_vanished_columns(pending: Pending) -> Pending:
+    """A column that the source stopped sending stays in the table, but counts as a schema change."""
+    stored, layout = pending.catalog.stored(pending.entry.name), pending.layout
+    gone = [name for name in pending.entry.vanished if stored and name not in stored.vanished]
+    return replace(
+        pending,
+        layout=replace(layout, changes=[*layout.changes, *(f"{name} is no longer sent" for name in gone)]),
+    )
+
+
 def check_key(pending: Pending) -> Pending:
     """A load or a history cannot go on without a sound key. A write leaves that to its gate."""
     if not pending.count.sound and (pending.given.collapse or pending.given.snapshots):
@@ -197,6 +207,7 @@ STEPS: list[Callable[[Pending], Pending]] = [
     hold_failing_rows,
     retype,
     narrow_types,
+    note_vanished_columns,
     check_key,
     build_versions,
     compare,

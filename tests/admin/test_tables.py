@@ -92,3 +92,21 @@ def test_a_diff_without_a_stored_key_names_the_columns_that_differ(project):
     assert code == 1 and "1 changed\n  Columns: cents (1)\n" in said
     code, said = diff("--key", "shop")
     assert code == 2 and "repeat a key" in said
+
+
+def test_what_is_built_on_a_cut_copy_or_a_dropped_column_is_rebuilt(local):
+    local.configure(targets={"small": {"engine": "duckdb"}})
+    local.publish("history", "raw.h", [{"id": n, "email": "x"} for n in range(3)], key="id")
+
+    def build(target):
+        stage = kit.stage("staging/t", target)
+        stage.write("staging.t", stage.sql("select count(*) as n, max(checksum) as c from raw.h"))
+        stage.publish()
+        return local.rows("staging.t", target=target)[0]
+
+    _, checksum = build("dev")
+    assert local.cli("clone", "dev", "small", "--limit", 2)[0] == 0
+    assert local.cli("drop", "raw.h", "--column", "email", "--yes")[0] == 0
+
+    assert build("small") == (2, checksum)
+    assert build("dev") == (3, local.rows("raw.h", "checksum")[0][0]) != (3, checksum)
