@@ -44,6 +44,11 @@ class Emulator:
         """Cut off the next session that sends a statement starting so, after running it or before."""
         self._ask("fault", {"database": database, "statement": statement, "lands": lands})
 
+    def delay(self, database, seconds, pattern=""):
+        """Slow each statement to a database that starts with the pattern. Those sent at once wait side by
+        side. The variable EMULATOR_DELAY, read by the emulator's process, does so for all databases."""
+        self._ask("delay", {"database": database, "seconds": seconds, "pattern": pattern})
+
     def stop(self):
         self.process.communicate(timeout=30)
 

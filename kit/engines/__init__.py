@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from kit.engines.base import Warehouse
-from kit.project.config import Project, Target
+from kit.project.config import LayerAccess, Project, StageSettings, Target
 from kit.project.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -15,16 +17,33 @@ if TYPE_CHECKING:
 _shared: ContextVar[dict[object, Warehouse] | None] = ContextVar("shared", default=None)
 
 
-def open_warehouse(project: Project, target: Target, layer: str | None = None, tag: str = "") -> Warehouse:
-    """A target's warehouse, signed in as `layer`'s user where it has one. It connects on first use."""
-    shared = _shared.get()
-    access = target.layers.get(layer or "") if target.engine == "snowflake" else None
-    key = project.root, target.name, repr(target), repr(access)
+def open_warehouse(
+    project: Project,
+    target: Target,
+    layer: str | None = None,
+    tag: str = "",
+    *,
+    stage: str | None = None,
+    session: Any = None,
+) -> Warehouse:
+    """A target's warehouse, which connects on first use. On Snowflake it signs in as `layer`'s user and
+    takes `stage`'s compute warehouse, where they have one; or it works in the given Snowpark session."""
+    shared, access = _shared.get(), LayerAccess()
+    if target.engine == "snowflake":
+        access = target.layers.get(layer or "", access)
+        if compute := project.stages.get(stage or "", StageSettings()).warehouse:
+            access = replace(access, warehouse=compute)
+    elif session is not None:
+        raise ConfigError(
+            f"A Snowpark session needs Snowflake, and the target {target.name} is {target.engine}.",
+            next_step="Choose a Snowflake target, or leave out session=.",
+        )
+    key = project.root, target.name, repr(target), repr(access), session
     warehouse = (shared or {}).get(key)
     if warehouse is None and target.engine == "snowflake":
         from kit.engines.snowflake.warehouse import SnowflakeWarehouse
 
-        warehouse = SnowflakeWarehouse(project, target, layer, tag)
+        warehouse = SnowflakeWarehouse(project, target, access, session)
     elif warehouse is None:
         from kit.engines.duckdb.warehouse import DuckDBWarehouse
 
@@ -33,6 +52,11 @@ def open_warehouse(project: Project, target: Target, layer: str | None = None, t
     if shared is not None:
         shared[key], warehouse.shared = warehouse, True
     return warehouse
+
+
+def is_remote(target: Target) -> bool:
+    """Whether runs on other machines can use it too."""
+    return target.engine == "snowflake"
 
 
 @contextmanager

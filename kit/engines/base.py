@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from pathlib import Path
@@ -47,6 +47,8 @@ class Warehouse(ABC):
         self.work: dict[str, str] = {}  # the live work relations, with what the engine needs to drop each
         self.schemas = (*project.layers, "_kit")
         self.tag = ""  # who is asking, for the engine's query history
+        # The same object at two moments only if nothing was written between them; None where that is unknown.
+        self.epoch: object | None = None
         self.shared = False  # inside `sharing`, which closes it
 
     @property
@@ -137,6 +139,10 @@ class Warehouse(ABC):
             [pa.Table.from_batches([batch]) for batch in self.batches(sql)], promote_options="permissive"
         )
 
+    def rows_of_each(self, statements: Sequence[str]) -> list[list[tuple[Any, ...]]]:
+        """Run statements that do not depend on each other, side by side where that saves time."""
+        return [self.rows(sql) for sql in statements]
+
     def value(self, sql: str) -> Any:
         return self.rows(sql)[0][0]
 
@@ -158,9 +164,11 @@ class Warehouse(ABC):
         has: Mapping[str, str] | None,
         wanted: Mapping[str, str],
         verify: Callable[[], None] = lambda: None,
+        transient: bool = False,
     ) -> None:
         """Create a table, or give it the `wanted` columns, keeping its rows and grants. An engine whose DDL
-        is not transactional calls `verify` before a rebuild, once no other run can commit."""
+        is not transactional calls `verify` before it retypes or drops one, once no other run can commit.
+        `transient` makes a new table without Snowflake's Fail-safe."""
         sql, name = self.dialect, self.dialect.table(table)
         wanted = physical(wanted)
         added = [f"{sql.name(c)} {sql.type(type_)}" for c, type_ in wanted.items() if c not in (has or {})]
@@ -168,20 +176,32 @@ class Warehouse(ABC):
             self.create_schema(table.partition(".")[0])
             self.rows(f"CREATE TABLE IF NOT EXISTS {name} ({', '.join(added)})")
         elif any(wanted.get(column) != type_ for column, type_ in has.items()):
-            self._replace("TABLE", table, sql.project(name, has, wanted))
-        elif added:
-            self.add_columns(table, added)
+            self.rows(f"CREATE OR REPLACE TABLE {name} AS {sql.project(name, has, wanted)}")
+        else:
+            for definition in added:
+                self.rows(f"ALTER TABLE {name} ADD COLUMN {definition}")
 
-    def add_columns(self, table: str, definitions: Sequence[str]) -> None:
-        for definition in definitions:
-            self.rows(f"ALTER TABLE {self.dialect.table(table)} ADD COLUMN {definition}")
+    def cluster(self, table: str, columns: Sequence[str]) -> None:  # noqa: B027
+        """Set the table's clustering key, or drop it for no columns, where the engine has them."""
+
+    def check_policies(
+        self, altered: Mapping[str, Collection[str]], compared: Mapping[str, Shape]
+    ) -> list[str]:
+        """Refuse a change that would lose a policy, or that rests on values which one hides from this role.
+        `altered` has each table's columns that are retyped or dropped, and [""] for a redefined view;
+        `compared` has the tables whose stored rows are read. Gives those that have a policy."""
+        return []
+
+    def protect_copies(self, table: str) -> None:  # noqa: B027
+        """Put the table's policies on its undo log and its other copies in `_kit`, before rows go there."""
 
     def define_view(self, view: str, select: str) -> None:
         self.create_schema(view.partition(".")[0])
-        self._replace("VIEW", view, select)
+        self.rows(f"CREATE OR REPLACE VIEW {self.dialect.table(view)} AS {select}")
 
-    def _replace(self, kind: str, name: str, select: str) -> None:
-        self.rows(f"CREATE OR REPLACE {kind} {self.dialect.table(name)} AS {select}")
+    def comment(self, table: str) -> str:
+        """A table's comment, from an engine that can give it without computing."""
+        raise NotImplementedError
 
     def drop(self, name: str, view: bool = False) -> None:
         self.rows(f"DROP {'VIEW' if view else 'TABLE'} IF EXISTS {self.dialect.table(name)}")

@@ -18,6 +18,7 @@ from kit.runs.summary import Say
 if TYPE_CHECKING:
     from kit.engines.base import Warehouse
 
+CLAIM = "_kit.run_claim"
 LEASE_SECONDS = 60.0  # a claim that is not renewed for this long belongs to a dead run
 
 
@@ -47,10 +48,11 @@ def claim_machine(project: Project, target: Target, say: Say) -> Iterator[None]:
 
 @contextmanager
 def claim_warehouse(project: Project, target: Target, run: str, stop: Stop, say: Say) -> Iterator[None]:
-    if target.engine == "duckdb":  # a local file, which the machine's lock covers
+    from kit.engines import is_remote, open_warehouse
+
+    if not is_remote(target):  # the machine's lock covers a local file
         yield
         return
-    from kit.engines import open_warehouse
     from kit.engines.catalog import Catalog
 
     with closing(open_warehouse(project, target)) as warehouse:
@@ -71,15 +73,17 @@ def claim_warehouse(project: Project, target: Target, run: str, stop: Stop, say:
 
 
 class _Lease:
-    """The one row of `_kit.run_claim`. Only the warehouse's clock is used, since machines' clocks differ."""
+    """The one row of `_kit.run_claim` names the holder. Its heartbeat is the table's comment, since setting
+    that neither queues nor wakes a compute warehouse. Times are the warehouse's: machines' clocks differ."""
 
     def __init__(self, warehouse: "Warehouse", run: str) -> None:
         self.warehouse, self.run = warehouse, run
-        self.table, self.literal = warehouse.dialect.table("_kit.run_claim"), warehouse.dialect.literal
+        self.table, self.literal = warehouse.dialect.table(CLAIM), warehouse.dialect.literal
+        self.offset = 0.0  # from this machine's monotonic clock to the warehouse's
 
     def acquire(self, local_runs: set[str], stop: Stop, say: Say) -> bool:
         """False if the run was stopped meanwhile. A holder in `local_runs` is dead: we have its lock."""
-        target, seen = self.warehouse.target, set[str]()
+        target, seen = self.warehouse.target, set[float]()
         self.warehouse.create_schema("_kit")
         self.warehouse.rows(  # made with its row in one statement, so that there are never two
             f"CREATE TABLE IF NOT EXISTS {self.table} AS "
@@ -87,38 +91,53 @@ class _Lease:
         )
         deadline = time.monotonic() + target.lock_wait
         while not stop.reason:
-            [(holder, beat, renewed, now)] = self.warehouse.rows(
-                f"SELECT run_id, beat, renewed, CURRENT_TIMESTAMP FROM {self.table}"
-            )
-            if holder is None or holder in local_runs or (now - renewed).total_seconds() > LEASE_SECONDS:
+            [(holder, beat, renewed)] = self.warehouse.rows(f"SELECT run_id, beat, renewed FROM {self.table}")
+            # On its own: a query that queues would give the time at which it was sent.
+            now = self.warehouse.value("SELECT CURRENT_TIMESTAMP").timestamp()
+            self.offset, last = now - time.monotonic(), renewed.timestamp()
+            if holder is not None:
+                beating, _, at = self.warehouse.comment(CLAIM).rpartition(" ")
+                last = max(last, float(at)) if beating == holder else last
+            if holder is None or holder in local_runs or now - last > LEASE_SECONDS:
                 if self.update(self.run, f"beat = {self.literal(beat)}"):
                     return True
                 continue
             if not seen:
                 say(f"Run {holder}, on another machine, has claimed {target.name}. Waiting.")
-            seen.add(beat)
+            seen.add(last)
             if len(seen) > 1 and time.monotonic() > deadline:  # it renewed, so it lives
                 raise _busy(f"Run {holder}, on another machine,", target)
             time.sleep(LEASE_SECONDS / 30)
         return False
 
     def keep(self, over: threading.Event, stop: Stop) -> None:
+        """A late or failed heartbeat is no reason to stop: only another holder is."""
         renewed = time.monotonic()
         while not over.wait(LEASE_SECONDS / 4):
             with suppress(WarehouseError):
-                began = time.monotonic()
-                renewed = (
-                    began if self.update(self.run, f"run_id = {self.literal(self.run)}") else -LEASE_SECONDS
-                )
-            if time.monotonic() - renewed > LEASE_SECONDS:
-                stop.ask("The run could not renew its claim on the target, so another run may have it.")
+                ours = self.warehouse.comment(CLAIM).rpartition(" ")[0] == self.run
+                late = time.monotonic() - renewed > LEASE_SECONDS
+                self._beat()
+                if (late or not ours) and (holder := self._holder()) != self.run:
+                    stop.ask(f"{f'Run {holder}' if holder else 'Another run'} has taken over the target.")
+                    return
+                renewed = time.monotonic()
 
     def update(self, holder: str | None, condition: str) -> bool:
-        self.warehouse.rows(
+        [(changed, *_)] = self.warehouse.rows(
             f"UPDATE {self.table} SET run_id = {self.literal(holder)}, beat = '{uuid.uuid4().hex}', "
             f"renewed = CURRENT_TIMESTAMP WHERE {condition}"
         )
-        return self.warehouse.value(f"SELECT run_id FROM {self.table}") == holder
+        if changed and holder:
+            self._beat()
+        return bool(changed)
+
+    def _beat(self) -> None:
+        note = f"{self.run} {time.monotonic() + self.offset:.3f}"
+        self.warehouse.rows(f"COMMENT ON TABLE {self.table} IS {self.literal(note)}")
+
+    def _holder(self) -> str | None:
+        return self.warehouse.value(f"SELECT run_id FROM {self.table}")
 
 
 def _busy(holder: str, target: Target) -> ConflictError:

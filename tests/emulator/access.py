@@ -11,21 +11,23 @@ from . import Refused
 
 ADMIN = "ACCOUNTADMIN"
 PASSWORD = "emulator-password"
+TOKEN = "emulator"  # any token that ends so signs in
 
 
 class Access:
     def __init__(self):
         self.users = defaultdict(dict)
         self.inherits = defaultdict(set)  # a role or user, to the roles granted to it
+        self.inherits[ADMIN].add("SYSADMIN")
         self.grants = defaultdict(set)  # an object, to (privilege, role)
         self.future = defaultdict(set)  # (kind, schema), to (privilege, role)
         self.kinds = {}
 
     def sign_in(self, sent, role):
         """The session's role."""
-        name = sent["LOGIN_NAME"].upper()
+        name = (sent.get("LOGIN_NAME") or "").upper()
         if name not in self.users:
-            if sent.get("PASSWORD") != PASSWORD:
+            if sent.get("PASSWORD") != PASSWORD and not (sent.get("TOKEN") or "").endswith(TOKEN):
                 raise Refused(390100, "Incorrect username or password was specified.", "08001")
             return ADMIN
         key = base64.b64decode(self.users[name].get("RSA_PUBLIC_KEY", ""))
@@ -68,7 +70,10 @@ class Access:
         if copy_grants:  # even for a new object, no future grants apply
             grants = {grant for grant in self.grants[name] if grant[0] != "OWNERSHIP"}
         else:
-            grants = set(self.future[kind, name.rpartition(".")[0]])
+            # A schema's future grants make Snowflake ignore the database's.
+            grants = set(
+                self.future[kind, name.rpartition(".")[0]] or self.future[kind, name.partition(".")[0]]
+            )
         if not _owns(grants):
             grants.add(("OWNERSHIP", role))
         self.kinds[name], self.grants[name] = kind, grants
@@ -92,16 +97,12 @@ class Access:
         elif found := re.match(r"(?:CREATE USER IF NOT EXISTS|ALTER USER) (\w+)", sql):
             self.users[found[1]].update(re.findall(r"(\w+) = '?([^' ]+)", sql))
         else:
-            return bool(
-                re.match(
-                    r"(CREATE|ALTER) (ROLE|WAREHOUSE) |ALTER DATABASE \w+ SET |CREATE REPLICATION GROUP ", sql
-                )
-            )
+            return bool(re.match(r"(CREATE|ALTER) ROLE |CREATE REPLICATION GROUP ", sql))
         return True
 
     def _grant(self, grants, on):
         match on.split():
-            case ["FUTURE", kinds, "IN", "SCHEMA", schema]:
+            case ["FUTURE", kinds, "IN", "SCHEMA" | "DATABASE", schema]:
                 if _owns(grants) and _owns(self.future[kinds[:-1], schema]):
                     raise Refused(
                         3504, "A future grant with privilege OWNERSHIP already exists in the schema."

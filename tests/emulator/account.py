@@ -1,6 +1,8 @@
 """What sessions share: databases, table locks, users and the history of statements."""
 
 import atexit
+import os
+import re
 import shutil
 import tempfile
 import threading
@@ -22,6 +24,9 @@ class Account:
         self.statements = defaultdict(list)  # by database
         self.loaded = defaultdict(set)  # COPY's load history, by table
         self.faults = {}
+        self.delays = {}  # by database: seconds, and a pattern for the statements that take them
+        self.settings = defaultdict(dict)  # by database or compute warehouse
+        self.facts, self.policies, self.streams = {}, {}, {}  # by full name
         self.open_sockets = set
         self.files = Path(tempfile.mkdtemp(prefix="snowflake-emulator-"))
         atexit.register(shutil.rmtree, self.files, ignore_errors=True)
@@ -34,6 +39,10 @@ class Account:
         self.functions = {
             name.upper() for (name,) in duck.sql("SELECT function_name FROM duckdb_functions()").fetchall()
         }
+
+    def delay(self, database, sql):
+        seconds, pattern = self.delays.get(database, (float(os.environ.get("EMULATOR_DELAY", 0)), ""))
+        return seconds if re.match(pattern, sql) else 0
 
     def lock(self, table, session):
         """UPDATE, DELETE and MERGE lock a table until their transaction ends."""

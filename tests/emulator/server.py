@@ -17,7 +17,8 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from . import Refused, external  # noqa: F401  (it registers its commands)
+from . import Refused, external, metadata  # noqa: F401  (they register their commands)
+from .access import TOKEN
 from .account import Account
 from .session import Session
 
@@ -35,6 +36,8 @@ def listen(port):
             Route("/session/heartbeat", lambda _: success(None), methods=["POST"]),
             Route("/queries/v1/query-request", query, methods=["POST"]),
             Route("/emulator/fault", plan_fault, methods=["POST"]),
+            Route("/session/authenticator-request", single_sign_on, methods=["POST"]),
+            Route("/emulator/delay", set_delay, methods=["POST"]),
             Route("/emulator/statements/{database}", statements),
             *routes,
         ]
@@ -62,7 +65,7 @@ def success(data):
 
 def failure(error):
     code = f"{error.number:06d}"
-    data = {"errorCode": code, "sqlState": error.state}
+    data = {"errorCode": code, "sqlState": error.state, "queryId": str(uuid.uuid4())}
     return JSONResponse({"data": data, "code": code, "message": str(error), "success": False})
 
 
@@ -72,7 +75,9 @@ async def login(request):
         role = account.access.sign_in(sent, asked.get("roleName"))
     except Refused as error:
         return failure(error)
-    session = Session(account, sent["LOGIN_NAME"].upper(), role, asked, sent["SESSION_PARAMETERS"])
+    session = Session(
+        account, (sent.get("LOGIN_NAME") or "WORKLOAD").upper(), role, asked, sent["SESSION_PARAMETERS"]
+    )
     session.account_name = sent["ACCOUNT_NAME"].upper()  # accounts differ only in name
     token = secrets.token_urlsafe()
     sessions[token] = session
@@ -80,6 +85,7 @@ async def login(request):
         {
             "token": token,
             "masterToken": token,
+            "idToken": TOKEN if sent["SESSION_PARAMETERS"].get("CLIENT_STORE_TEMPORARY_CREDENTIAL") else None,
             "masterValidityInSeconds": 4 * 3600,
             "sessionId": session.id,
             "serverVersion": SERVER_VERSION,
@@ -99,6 +105,18 @@ async def login(request):
             },
         }
     )
+
+
+async def single_sign_on(request):
+    """Its identity provider sends the browser straight back to the client, with a token."""
+    port = (await body_of(request))["data"]["BROWSER_MODE_REDIRECT_PORT"]
+    return success({"ssoUrl": f"http://127.0.0.1:{port}/?token={TOKEN}", "proofKey": "proof"})
+
+
+async def set_delay(request):
+    asked = await request.json()
+    account.delays[asked["database"]] = asked["seconds"], asked["pattern"]
+    return success(None)
 
 
 async def logout(request):

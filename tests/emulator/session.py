@@ -3,12 +3,15 @@
 import re
 import shutil
 import threading
+import time
+from copy import deepcopy
 from itertools import count
 
 import duckdb
 from fakesnow import statement_type
 
 from . import Refused, results
+from .objects import Facts
 from .rewrite import plan
 
 NAME = r'(?:"[^"]+"|[\w$]+)(?:\.(?:"[^"]+"|[\w$]+))*'
@@ -45,6 +48,7 @@ class Session:
         self.duck.execute(f"SET TimeZone = '{self.parameters['TIMEZONE']}'")
         self.temporary = {}  # full name, to DuckDB's temporary table
         self.stages = {}
+        self.lag, self.sent = 0, ""  # the statement that is running
         self.done = None  # the open transaction's statements
         self.busy = threading.RLock()
         # As on Snowflake, a database or schema that is not there fails no sign-in.
@@ -77,14 +81,21 @@ class Session:
         sql = sql.strip().removesuffix(";")
         entry = {"sql": sql[:2000], "user": self.user, "warehouse": self.warehouse, "session": self.id}
         self.account.statements[self.database].append(entry | {"tag": self.parameters.get("QUERY_TAG")})
+        time.sleep(self.account.delay(self.database, sql))
         context = {"ROLE": self.role, "ACCOUNT_NAME": self.account_name, "ORGANIZATION_NAME": "EMULATED"}
-        sql = re.sub(rf"CURRENT_({'|'.join(context)})\(\)", lambda found: f"'{context[found[1]]}'", sql)
+        if not re.match(r"CREATE [A-Z ]+ POLICY", sql):
+            sql = re.sub(rf"CURRENT_({'|'.join(context)})\(\)", lambda found: f"'{context[found[1]]}'", sql)
+        roles = self.account.access.roles
+        sql = re.sub(r"IS_ROLE_IN_SESSION\('(.*?)'\)", lambda found: str(found[1] in roles(self.role)), sql)
         with self.busy:
             try:
                 for pattern, method in _commands:
                     if found := pattern.fullmatch(sql):
                         return method(self, *found.groups()) or results.status()
-                return self.run(plan(sql, self.account.functions), values, describe)
+                self.sent, bare = sql, re.sub(r"""COLLATE\(("\w+"), ''\)""", r"(\1 COLLATE C)", sql)
+                if sql.startswith(("CREATE", "ALTER")):
+                    bare = bare.replace(" DEFAULT_DDL_COLLATION = ''", "", 1).replace(" COLLATE ''", "")
+                return self.run(plan(bare, self.account.functions), values, describe)
             except duckdb.Error as error:
                 self.recover()
                 raise _as_snowflake(error) from None
@@ -108,10 +119,13 @@ class Session:
             self.require(planned.kind.replace("MERGE", "UPDATE"), name)
             if planned.kind != "INSERT":
                 self.account.lock(name, self)
+            elif self.done is not None:
+                self.account.lock(f"inserts into {name}", self)
         if planned.tables:
             self.require("USAGE", self.warehouse)
         sqls = [self.resolved(sql, planned) for sql in planned.statements]
         if planned.kind == "SELECT":
+            self.lag -= bool(self.lag and self.done)
             self.duck.execute(f"FROM ({sqls[0]}) LIMIT 0" if describe else sqls[0], values)
             description = self.duck.description
             if describe:  # a subquery renames repeated names
@@ -125,6 +139,11 @@ class Session:
             self.after_ddl(planned, name)
             return results.status()
         return self.change(planned.kind, sqls, values)
+
+    def wait_for_writers(self, name):
+        """DuckDB cannot alter a table under another's open transaction."""
+        self.account.lock(name, self)
+        self.account.lock(f"inserts into {name}", self)
 
     def change(self, kind, sqls, values):
         # DuckDB's snapshot starts here, after any wait for the lock, so it sees what the holder committed.
@@ -145,35 +164,34 @@ class Session:
             if name in self.temporary:
                 return self.temporary[name]
             database, schema, table = name.split(".")
-            if (schema, table) == ("INFORMATION_SCHEMA", "TABLES"):
-                return self.visible_tables(database)
             if schema == "INFORMATION_SCHEMA":
-                return f"sf_information_{table}('{database}', {self.hidden(database)})"
-            if parts != planned.target:
-                self.require("SELECT", name)
+                raise Refused(2, "The emulator has no INFORMATION_SCHEMA, which the kit must not need.")
+            if self.lag and planned.kind == "SELECT" and name.endswith(("._KIT.VERSIONS", "._KIT.COMMITS")):
+                return f'temp.main."STALE_{table}"'
             # A view keeps names as written, so that one without a database reads its own.
-            return f'"{schema}"."{table}"' if len(parts) < 3 else f'"{database}"."{schema}"."{table}"'
+            stored = f'"{schema}"."{table}"' if len(parts) < 3 else f'"{database}"."{schema}"."{table}"'
+            if parts == planned.target:
+                return stored
+            self.require("SELECT", name)
+            facts = self.account.facts.get(name)
+            if facts is None or planned.object == "VIEW" or self.cloned(planned):
+                return stored
+            return facts.as_seen(stored, self.account.policies, self.role)
 
         return re.sub(r'"@table(\d+)"', physical, sql)
 
-    def visible_tables(self, database):
-        access = self.account.access
-        listed = "".join(
-            f", {(*name.split('.')[1:], access.owner(name))}"
-            for name in list(access.kinds)
-            if name.startswith(f"{database}.") and access.may(self.role, "SELECT", name)
-        )
-        return f"(FROM (VALUES ('', '', ''){listed} OFFSET 1) AS t(TABLE_SCHEMA, TABLE_NAME, TABLE_OWNER))"
-
-    def hidden(self, database):
-        access = self.account.access
-        names = [name for name in list(access.kinds) if name.startswith(f"{database}.")]
-        return f"{[name for name in names if not access.may(self.role, 'SELECT', name)]}::VARCHAR[]"
+    def cloned(self, planned):
+        found = planned.kind == "DDL" and re.fullmatch(rf"CREATE [A-Z ]+ {NAME} CLONE ({NAME})", self.sent)
+        return found and self.account.facts[self.full(parts_of(found[1]))]
 
     def before_ddl(self, planned, name):
         database, schema, _ = name.split(".")
         if schema not in self.account.schemas.get(database, ()) and planned.action != "DROP":
             raise Refused(2003, f"Schema '{database}.{schema}' does not exist or not authorized.", "02000")
+        if (source := self.cloned(planned)) and source.transient and " TRANSIENT " not in self.sent:
+            raise Refused(2120, "Transient object cannot be cloned to a permanent object.")
+        if planned.action == "ALTER":
+            self.wait_for_writers(name)
         if planned.temporary:
             self.require("USAGE", f"{database}.{schema}")
             self.temporary.setdefault(name, f'temp.main."{name}"')
@@ -192,8 +210,23 @@ class Session:
                 del self.temporary[name]
         elif planned.action == "DROP":
             access.dropped(name)
+            self.account.facts.pop(name, None)
         elif planned.action == "REPLACE" or (planned.action == "CREATE" and name not in access.kinds):
             access.created(self.role, planned.object, name, planned.copy_grants)
+            facts = self.account.facts[name] = deepcopy(self.cloned(planned)) or Facts(text=self.sent)
+            words = self.sent.partition('"')[0].split()
+            facts.transient, facts.secure = "TRANSIENT" in words, "SECURE" in words
+            self.collate(name)
+        elif planned.action == "ALTER":
+            self.collate(name)
+
+    def collate(self, name):
+        """Text that is declared without a collation takes the database's default, here always `en-ci`."""
+        default = self.account.settings[name.partition(".")[0]].get("DEFAULT_DDL_COLLATION")
+        for column in re.findall(r'"(\w+)" VARCHAR(?! COLLATE)', self.sent) if default else ():
+            table = '"{}"."{}"."{}"'.format(*name.split("."))
+            self.duck.execute(f'ALTER TABLE {table} ALTER "{column}" TYPE VARCHAR COLLATE NOCASE')
+            self.account.facts[name].columns[column]["collation"] = default
 
     def history_key(self, name):
         return (name, self.id if name in self.temporary else None)
@@ -209,12 +242,13 @@ class Session:
             self.duck.execute(verb)
         self.account.unlock(self)
 
-    @command(r"CREATE (?:TRANSIENT )?DATABASE (IF NOT EXISTS )?(NAME)(?: \w+ = .*)?")
-    def create_database(self, tolerant, name):
+    @command(r"CREATE (?:TRANSIENT )?DATABASE (IF NOT EXISTS )?(NAME)( \w+ = .*)?")
+    def create_database(self, tolerant, name, options):
         (database,) = parts_of(name)
         if not (tolerant and database in self.account.schemas):
             self.duck.execute(f"""ATTACH ':memory:' AS "{database}"; CREATE SCHEMA "{database}".PUBLIC""")
             self.account.schemas[database] = {"PUBLIC"}
+            self.account.settings[database] = dict(re.findall(r"(\w+) = (\w+)", options or ""))
         self.enter(database)
 
     @command(r"DROP DATABASE (?:IF EXISTS )?(NAME)")
@@ -264,21 +298,26 @@ class Session:
     def cancel_queries(self):
         """A session here runs one statement at a time, so there is none."""
 
-    @command(r"ALTER SESSION SET (\w+) *= *'?(.*?)'?")
-    def alter_session(self, name, value):
-        self.parameters[name.upper()] = int(value) if value.isdigit() else value
+    @command(r"ALTER SESSION SET (.*)")
+    def alter_session(self, settings):
+        for name, text, bare in re.findall(r"(\w+) *= *(?:'((?:[^']|'')*)'|(\w+))", settings):
+            self.parameters[name.upper()] = int(bare) if bare.isdigit() else text or bare
+        self.duck.execute(f"SET TimeZone = '{self.parameters['TIMEZONE']}'")
 
-    @command(r"GRANT OWNERSHIP ON (TABLE|VIEW) (NAME) TO ROLE (NAME) COPY CURRENT GRANTS")
-    def hand_over(self, kind, name, role):
-        """An owner may give an object, with its grants, to a role below its own."""
+    @command(r"USE WAREHOUSE (NAME)")
+    def use_warehouse(self, name):
+        (self.warehouse,) = parts_of(name)
+
+    @command(r"GRANT (OWNERSHIP|SELECT) ON (TABLE|VIEW) (NAME) TO ROLE (NAME)(?: COPY CURRENT GRANTS)?")
+    def grant_as_owner(self, privilege, kind, name, role):
+        """An owner may let anyone read an object, and may give it to a role below its own."""
         self.finish("COMMIT")
         name, (role,) = self.full(parts_of(name)), parts_of(role)
-        self.require("OWNERSHIP", name if role in self.account.access.roles(self.role) else "ACCOUNT")
-        self.account.access.administer(f"GRANT OWNERSHIP ON {kind} {name} TO ROLE {role}")
+        allowed = privilege == "SELECT" or role in self.account.access.roles(self.role)
+        self.require("OWNERSHIP", name if allowed else "ACCOUNT")
+        self.account.access.administer(f"GRANT {privilege} ON {kind} {name} TO ROLE {role}")
 
-    @command(
-        r"((?:GRANT|REVOKE|(?:CREATE|ALTER) (?:USER|ROLE|WAREHOUSE|REPLICATION GROUP)|ALTER DATABASE) .*)"
-    )
+    @command(r"((?:GRANT|REVOKE|(?:CREATE|ALTER) (?:USER|ROLE|REPLICATION GROUP)) .*)")
     def administer(self, sql):
         self.require("OWNERSHIP", "ACCOUNT")
         if not self.account.access.administer(sql):
@@ -301,6 +340,9 @@ class Session:
     def put(self, source, stage, path, options):
         folder = self.staged(stage, path)
         folder.mkdir(parents=True, exist_ok=True)
+        if self.account.settings[self.database].get("EMULATE_BLOCKED_STORAGE") == "TRUE":
+            folder = folder / "unreachable"
+            folder.touch()  # the client cannot put a file there
         return {
             "command": "UPLOAD",
             "stageInfo": {"locationType": "LOCAL_FS", "location": str(folder), "creds": {}},

@@ -28,6 +28,7 @@ _TYPES = {name: type_ for type_, name in _DIALECT.type_names.items()}
 # File locks do not part two holders in one process.
 _in_process: dict[Path, threading.RLock] = {}
 _WORK = '"memory"."main"."work_'
+_HARMLESS = re.compile(rf"SELECT|DESCRIBE|BEGIN|CREATE \w+ {re.escape(_WORK)}")  # these write nothing stored
 _DDL = re.compile(r"\s*(CREATE|ALTER|DROP|ROLLBACK)\b(?! SCHEMA IF NOT)", re.IGNORECASE)
 _DDL_TARGET = re.compile(r'[A-Z ]+ (?:TABLE|VIEW)[A-Z ]* "(\w+)"\."(\w+)"(?![."]| RENAME TO)')
 
@@ -93,7 +94,7 @@ class DuckDBWarehouse(Warehouse):
             try:
                 with self._errors():
                     self._attach(write)
-                self._holder, self._writable = threading.get_ident(), write
+                self._holder, self._writable, self.epoch = threading.get_ident(), write, object()
                 yield
                 self._detach()
             except BaseException:  # not `finally`: Ctrl-C may have cut the first detach short
@@ -112,7 +113,7 @@ class DuckDBWarehouse(Warehouse):
 
     def _detach(self) -> None:
         """Free the file, from whatever state an error or an interrupt left."""
-        self._holder = self._shapes = None
+        self._holder = self._shapes = self.epoch = None
         self.file.unlock()
         if self._connection is None:
             return
@@ -125,7 +126,7 @@ class DuckDBWarehouse(Warehouse):
 
     def _roll_back(self) -> None:
         if self._in_transaction:
-            self._shapes = None
+            self._shapes, self.epoch = None, self.epoch and object()
             with suppress(duckdb.Error):  # it may have ended, or never begun
                 self.connection.execute("ROLLBACK")
             self._in_transaction = False
@@ -175,7 +176,10 @@ class DuckDBWarehouse(Warehouse):
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         with self.hold(), self._errors():
-            if self._shapes is None or not _DDL.match(sql) or _WORK in sql.partition(" AS ")[0]:
+            harmless = _HARMLESS.match(sql)
+            if not harmless:
+                self.epoch = object()
+            if harmless or self._shapes is None or not _DDL.match(sql):
                 return self._connection_for(sql).execute(sql).fetchall()
             shapes, self._shapes = self._shapes, None
             found = self._connection_for(sql).execute(sql).fetchall()

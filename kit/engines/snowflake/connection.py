@@ -3,15 +3,24 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from kit.engines.snowflake.dialect import FAILURE
+from filelock import FileLock
+
+from kit.engines.snowflake.dialect import FAILURE, SnowflakeDialect
 from kit.project import secrets
 from kit.project.config import LayerAccess, Project, Target
+from kit.project.context import command
 from kit.project.errors import ConfigError, WarehouseError, nearest
 
 _SECRET = ("password", "token", "private_key", "private_key_file_pwd", "oauth_client_secret")
-_PLAIN = ("account", "user", "authenticator", "private_key_file", "host", "port", "role", "warehouse")
+_PLAIN = (
+    *("account", "user", "authenticator", "private_key_file", "token_file_path", "oauth_client_id"),
+    *("workload_identity_provider", "workload_identity_entra_resource"),
+    *("host", "port", "protocol", "role", "warehouse"),
+)
+_PROMPTING = ("externalbrowser", "username_password_mfa", "oauth_authorization_code")
 _RETRY_WAITS = (0, 1, 2, 4, 8, 15, 30, 30, 30)
 # An account's or a user's own defaults must not change what the kit's SQL means.
 _PARAMETERS = {
@@ -30,13 +39,14 @@ _PARAMETERS = {
     "WEEK_START": 0,
     "WEEK_OF_YEAR_POLICY": 0,
     "JSON_INDENT": 0,
+}
+_OWN_SESSION = {
     "ABORT_DETACHED_QUERY": True,
     "CLIENT_TELEMETRY_ENABLED": False,
     # A dead client's transaction holds its lock for five minutes more, so a rerun must outwait that.
     "LOCK_TIMEOUT": 3600,
 }
 _SESSION_GONE = {390111, 390112, 390114}
-_PROVISION = "`kit provision` prints the objects and grants that the kit needs."
 
 
 class ConnectionLostError(WarehouseError):
@@ -81,18 +91,27 @@ def settings_for(project: Project, target: Target, access: LayerAccess) -> dict[
     return settings | {key: value for key, value in chosen.items() if value}
 
 
-def sign_in(settings: dict[str, Any], tag: str) -> Any:
+def sign_in(project: Project, settings: dict[str, Any], tag: str) -> Any:
     """A Snowpark session."""
     from snowflake.snowpark import Session
 
     arguments = {
         "client_session_keep_alive": True,  # an idle notebook keeps its drafts
         "platform_detection_timeout_seconds": 0.0,  # or it probes cloud metadata addresses
+        # On Linux the connector would otherwise prompt for each stage.
+        "client_store_temporary_credential": True,
+        "client_request_mfa_token": True,
         "backoff_policy": _retry_waits,
         **settings,
         "arrow_number_to_decimal": True,
-        "session_parameters": {**settings.get("session_parameters", {}), **_PARAMETERS, "QUERY_TAG": tag},
+        "session_parameters": {
+            **settings.get("session_parameters", {}),
+            **_PARAMETERS,
+            **_OWN_SESSION,
+            "QUERY_TAG": tag or "kit",
+        },
     }
+    prompts = str(settings.get("authenticator")).lower() in _PROMPTING
     who = f"{settings.get('user', 'the user')} at {settings['account']}"
     try:
         if file := arguments.get("private_key_file"):
@@ -101,10 +120,50 @@ def sign_in(settings: dict[str, Any], tag: str) -> Any:
             arguments["private_key"] = _key_from(
                 arguments["private_key"], arguments.get("private_key_file_pwd")
             )
-        return Session.builder.configs(arguments).create()
+        # Stages that start together take turns, so that the later ones find the first one's token.
+        with FileLock(project.private("locks") / "sign-in.lock") if prompts else nullcontext():
+            return Session.builder.configs(arguments).create()
     except Exception as error:
         cause, next_step = _why_no_sign_in(error)
         raise WarehouseError(f"Could not sign in to Snowflake as {who}: {cause}", "", next_step) from None
+
+
+def adopt(session: Any, database: str) -> Any:
+    """The user's own session, with the settings that the kit's SQL depends on."""
+    from snowflake.connector.errors import Error
+    from snowflake.snowpark import Session
+
+    if not isinstance(session, Session):
+        raise ConfigError(f"session= takes a Snowpark session, not a {type(session).__name__}.")
+    session.connection.arrow_number_to_decimal_setter = True  # or decimals come back as doubles
+    pinned = ", ".join(f"{name} = {SnowflakeDialect().literal(value)}" for name, value in _PARAMETERS.items())
+    try:
+        session.connection.cursor().execute(f"ALTER SESSION SET {pinned}")
+    except Error as error:
+        raise WarehouseError(
+            f"The given session cannot be prepared for {database}: {_message(error)}",
+            next_step="Give an open session that may run ALTER SESSION, or leave out session=.",
+        ) from None
+    return session
+
+
+@contextmanager
+def upload_errors() -> Iterator[None]:
+    """PUT sends its files to cloud storage, not to Snowflake's own host, so its failure leaves the session."""
+    from snowflake.connector.errors import Error
+
+    try:
+        yield
+    except (Error, OSError) as error:
+        if isinstance(error, Error) and not 253000 <= (error.errno or 0) < 254000:  # a transfer's numbers
+            raise
+        said = re.sub(r"\?\S+", "", _message(error))  # the query of a signed URL is a credential
+        raise WarehouseError(
+            f"The upload to Snowflake's cloud storage (PUT) failed: {said}",
+            "The stage's other drafts are kept.",
+            "If a proxy or a firewall is in the way, allow the STAGE hosts that `SELECT SYSTEM$ALLOWLIST()` "
+            "lists. Then make this call again.",
+        ) from None
 
 
 def _key_from(pem: str, password: str | None) -> Any:
@@ -138,8 +197,14 @@ def _message(error: Exception) -> str:
     return str(getattr(error, "raw_msg", None) or error)
 
 
-def explained(error: Exception, session: Any, database: str) -> WarehouseError:
+def explained(error: Exception, session: Any, target: Target) -> WarehouseError:
     """A statement's failure, as the kit reports it."""
+    failure = _explained(error, session, target)
+    failure.query_id = getattr(error, "sfqid", None) or failure.query_id
+    return failure
+
+
+def _explained(error: Exception, session: Any, target: Target) -> WarehouseError:
     from snowflake.connector.errors import IntegrityError, ProgrammingError
 
     said, number = _message(error), getattr(error, "errno", None)
@@ -151,15 +216,19 @@ def explained(error: Exception, session: Any, database: str) -> WarehouseError:
             next_step="Drafts went with the session. Run the stage again from its start.",
         )
     who = f"the role {session.connection.role} of {session.connection.user}"
+    database = SnowflakeDialect().name(target.database or "")
+    provision = (
+        f"{command('provision', target=target.name)} prints the objects and grants that the kit needs."
+    )
     if number == 3001:
-        return WarehouseError(f"Snowflake says that {who} lacks a privilege: {said}", next_step=_PROVISION)
+        return WarehouseError(f"Snowflake says that {who} lacks a privilege: {said}", next_step=provision)
     if number in (2003, 2043, 90105) and not session.connection.database:
-        return WarehouseError(f"Snowflake shows no database {database} to {who}.", next_step=_PROVISION)
+        return WarehouseError(f"Snowflake shows no database {database} to {who}.", next_step=provision)
     if number in (2003, 2043, 90105):
-        return WarehouseError(f"Snowflake shows no such object to {who}: {said}", next_step=_PROVISION)
+        return WarehouseError(f"Snowflake shows no such object to {who}: {said}", next_step=provision)
     if number == 606:
         return WarehouseError(
             f"No compute warehouse is usable by {who}.",
-            next_step=f"Set the target's `warehouse`. {_PROVISION}",
+            next_step=f"Set the target's `warehouse`. {provision}",
         )
     return WarehouseError(f"Snowflake: {said}")

@@ -1,12 +1,15 @@
-"""A Snowflake target's set-up, as statements that can run again and that drop nothing."""
+"""A Snowflake target's set-up, as statements that can run again, and that leave what others have set up."""
 
 import re
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 
-from kit.engines.snowflake.connection import explained, settings_for, sign_in
+from kit.engines.catalog import HEAD, Catalog
+from kit.engines.snowflake import roles
 from kit.engines.snowflake.dialect import SnowflakeDialect
+from kit.engines.snowflake.warehouse import SnowflakeWarehouse
 from kit.project.config import LayerAccess, Project, StorageIntegration, Target
 from kit.project.errors import ConfigError, WarehouseError, nearest
 from kit.values.names import table_name
@@ -44,30 +47,49 @@ class Provisioning:
         return {title: statements for title, made in found.items() if (statements := list(made))}
 
     def apply(self) -> int:
-        """Run the script through `provision.connection`, and give the number of statements."""
-        from snowflake.connector.errors import Error
-
-        statements = [statement for section in self.sections().values() for statement in section]
-        access = LayerAccess(connection=self.target.provision.connection)
-        with closing(sign_in(settings_for(self.project, self.target, access), "kit provision")) as session:
-            for done, statement in enumerate(statements):
+        """Run the script through `provision.connection`, then what depends on the account's present state.
+        Gives the number of statements."""
+        access, done = LayerAccess(connection=self.target.provision.connection), 0
+        with closing(SnowflakeWarehouse(self.project, self.target, access)) as admin:
+            admin.tag = "kit provision"
+            admin.session  # noqa: B018  (a failed sign-in is no statement's failure)
+            for statement in chain(*self.sections().values(), self._for_what_exists(admin)):
                 try:
-                    session.connection.cursor().execute(statement)
-                except Error as error:
+                    admin.rows(statement)
+                except WarehouseError as error:
                     raise WarehouseError(
-                        f"{statement} failed. {explained(error, session, self.database).cause}",
-                        f"{done} of {len(statements)} statements ran.",
+                        f"{statement} failed. {error.cause}",
+                        f"{done} statements ran.",
                         "Set provision.connection to an administrator's, publish any view that a share names, "
                         "and apply again: what is there already is kept.",
+                        query_id=error.query_id,
                     ) from None
-        return len(statements)
+                done += 1
+        return done
+
+    def _for_what_exists(self, admin: SnowflakeWarehouse) -> Iterator[str]:
+        """Retention is only ever raised, since the days that are cut off are gone for good. Of the tables
+        that are there, only the kit's own change hands."""
+        if (days := self.target.provision.retention_days) is not None:
+            [now] = admin.show(f"PARAMETERS LIKE 'DATA_RETENTION_TIME_IN_DAYS' IN DATABASE {self.database}")
+            if int(now["value"]) < days:
+                yield f"ALTER DATABASE {self.database} SET DATA_RETENTION_TIME_IN_DAYS = {days}"
+        yield f"USE DATABASE {self.database}"
+        shapes = admin.shapes()
+        kinds = {table: "TABLE" for table in shapes if table.startswith("_kit.")}
+        if HEAD in shapes:
+            yield f"USE WAREHOUSE {self._compute('operator')[0]}"
+            published = Catalog.read(admin).tables().items()
+            kinds |= {name: "VIEW" if entry.kind == "view" else "TABLE" for name, entry in published}
+        for table in sorted(kinds.keys() & shapes.keys()):
+            yield from roles.grants(self.project, self.target, kinds[table], table, _SQL.table(table))
 
     @property
     def database(self) -> str:
         return _SQL.name(self.target.database or "")
 
     def named(self, suffix: str) -> str:
-        return _SQL.name(f"{self.target.provision.prefix or self.target.database}_{suffix}")
+        return roles.named(self.target, suffix)
 
     def _compute(self, job: str) -> list[str]:
         """The warehouses that kit.toml gives to a job's layers, else one named after the job."""
@@ -80,26 +102,39 @@ class Provisioning:
         own = self.named(f"{JOBS[job]}_wh")
         if job == "operator" and not self.target.warehouse:
             return self._compute("transformer")
-        return list(dict.fromkeys(_SQL.name(name) if name else own for name in chosen)) or [own]
+        by_layer = [_SQL.name(name) if name else own for name in chosen] or [own]
+        by_stage = [
+            _SQL.name(settings.warehouse)
+            for stage, settings in self.project.stages.items()
+            if settings.warehouse and stage.partition("/")[0] in layers
+        ]
+        return list(dict.fromkeys([*by_layer, *by_stage]))
 
     def _schema(self, layer: str) -> str:
         return f"{self.database}.{_SQL.name(layer)}"
 
     def _database(self) -> Iterator[str]:
-        yield f"CREATE DATABASE IF NOT EXISTS {self.database}"
-        yield f"ALTER DATABASE {self.database} SET DATA_RETENTION_TIME_IN_DAYS = {self.target.provision.retention_days}"
+        days = self.target.provision.retention_days
+        retention = "" if days is None else f" DATA_RETENTION_TIME_IN_DAYS = {days}"
+        yield f"CREATE DATABASE IF NOT EXISTS {self.database}{retention}"
         for layer in (*self.project.layers, "_kit"):
             yield f"CREATE SCHEMA IF NOT EXISTS {self._schema(layer)}"
 
+    @property
+    def _timeout(self) -> str:
+        return f"STATEMENT_TIMEOUT_IN_SECONDS = {self.target.provision.statement_timeout}"
+
     def _warehouses(self) -> Iterator[str]:
-        suspend = f"AUTO_SUSPEND = {self.target.provision.auto_suspend} AUTO_RESUME = TRUE"
+        settings = f"AUTO_SUSPEND = {self.target.provision.auto_suspend} AUTO_RESUME = TRUE"
+        own = {self.named(f"{work}_wh") for work in JOBS.values()}
         for name in dict.fromkeys(name for job in JOBS for name in self._compute(job)):
-            yield f"CREATE WAREHOUSE IF NOT EXISTS {name} WAREHOUSE_SIZE = XSMALL {suspend} INITIALLY_SUSPENDED = TRUE"
-            yield f"ALTER WAREHOUSE {name} SET {suspend}"
+            yield f"CREATE WAREHOUSE IF NOT EXISTS {name} WAREHOUSE_SIZE = XSMALL {settings} INITIALLY_SUSPENDED = TRUE"
+            if name in own:  # any other may be shared
+                yield f"ALTER WAREHOUSE {name} SET {settings} {self._timeout}"
 
     def _roles(self) -> Iterator[str]:
         first, *later = self.project.layers
-        # Both writers change the tables in _kit, whichever of them made one, so a role that they share owns those.
+        # Both writers change the catalog in _kit, whichever of them made it, so a role that they share owns it.
         within = [
             ("state", "loader"),
             ("state", "transformer"),
@@ -117,26 +152,23 @@ class Provisioning:
             for name in self._compute(job):
                 yield f"GRANT USAGE ON WAREHOUSE {name} TO ROLE {self.named(job)}"
         for layer, role in {first: "loader", **dict.fromkeys(later, "transformer"), "_kit": "state"}.items():
-            yield from self._grants(layer, role, "USAGE, CREATE TABLE, CREATE VIEW", "OWNERSHIP")
-        yield from self._grants(first, "transformer", "USAGE", "SELECT")
-        yield from self._grants(self.project.layers[-1], "reporter", "USAGE", "SELECT")
-
-    def _grants(self, layer: str, role: str, on_schema: str, on_contents: str) -> Iterator[str]:
-        schema, role = f"SCHEMA {self._schema(layer)}", self.named(role)
-        owns = on_contents == "OWNERSHIP"
-        yield f"GRANT {on_schema} ON {schema} TO ROLE {role}"
-        for kind in ("TABLES", "VIEWS"):
-            if owns:  # a schema takes one future owner; ON ALL then covers what was made in between
-                yield f"REVOKE OWNERSHIP ON FUTURE {kind} IN {schema} FROM ROLE {role}"
-            yield f"GRANT {on_contents} ON FUTURE {kind} IN {schema} TO ROLE {role}"
-            yield f"GRANT {on_contents} ON ALL {kind} IN {schema} TO ROLE {role}{' COPY CURRENT GRANTS' * owns}"
+            schema, to = f"SCHEMA {self._schema(layer)}", f"ROLE {self.named(role)}"
+            yield f"GRANT USAGE, CREATE TABLE, CREATE VIEW ON {schema} TO {to}"
+            for kind in ("TABLES", "VIEWS"):  # an earlier script granted these
+                yield f"REVOKE OWNERSHIP ON FUTURE {kind} IN {schema} FROM {to}"
+        yield f"GRANT OWNERSHIP ON FUTURE TABLES IN SCHEMA {self._schema('_kit')} TO ROLE {self.named('state')}"
+        for layer, role in ((first, "transformer"), (self.project.layers[-1], "reporter")):
+            schema, to = f"SCHEMA {self._schema(layer)}", f"ROLE {self.named(role)}"
+            yield f"GRANT USAGE ON {schema} TO {to}"
+            for kind in ("TABLES", "VIEWS"):
+                yield f"GRANT SELECT ON ALL {kind} IN {schema} TO {to}"
 
     def _users(self) -> Iterator[str]:
         for job in JOBS:
             name = self.named(job)
             defaults = f"DEFAULT_ROLE = {name} DEFAULT_WAREHOUSE = {self._compute(job)[0]} TIMEZONE = 'UTC'"
             yield f"CREATE USER IF NOT EXISTS {name} TYPE = SERVICE"
-            yield f"ALTER USER {name} SET {defaults}"
+            yield f"ALTER USER {name} SET {defaults} {self._timeout}"
             yield f"GRANT ROLE {name} TO USER {name}"
             if file := self.target.provision.public_keys.get(job):
                 yield f"ALTER USER {name} SET RSA_PUBLIC_KEY = '{self._public_key(file)}'"

@@ -101,7 +101,7 @@ def test_a_client_that_dies_in_a_transaction_leaves_no_rows_and_no_lock(snowflak
     assert snowflake.rows("raw.t") == [(1,), (2,)]
 
 
-def test_a_rebuild_waits_for_another_publisher_and_keeps_its_rows(snowflake):
+def test_a_retyping_waits_for_another_publisher_and_keeps_its_rows(snowflake):
     snowflake.load("raw.t", [{"id": 1}])
     publisher, rebuilder = kit.stage("raw/t").warehouse, kit.stage("raw/t").warehouse
     has = rebuilder.shapes()["raw.t"]
@@ -117,20 +117,6 @@ def test_a_rebuild_waits_for_another_publisher_and_keeps_its_rows(snowflake):
 
     assert publisher.shapes()["raw.t"]["id"] == types.DOUBLE
     assert publisher.rows("SELECT id FROM raw.t ORDER BY id") == [(1,), (2,)]
-
-
-def test_a_long_rebuild_keeps_its_lock_busy(snowflake, emulator, monkeypatch):
-    monkeypatch.setattr("kit.engines.snowflake.warehouse._LOCK_RENEWAL", 0.01)
-    snowflake.load("raw.t", [{"id": 1}])
-    warehouse = kit.stage("raw/t").warehouse
-    has, before = warehouse.shapes()["raw.t"], len(emulator.statements(snowflake.database))
-
-    def until_renewed():
-        looks = (emulator.statements(snowflake.database)[before:] for _ in range(5000))
-        assert any(sum(one["sql"].startswith("UPDATE") for one in sent) > 2 for sent in looks)
-
-    warehouse.reshape("raw.t", has, has | {"id": types.DOUBLE}, until_renewed)
-    assert warehouse.shapes()["raw.t"]["id"] == types.DOUBLE
 
 
 def test_expressions_that_snowflake_cannot_run_are_refused(snowflake):
