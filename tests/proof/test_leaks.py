@@ -171,3 +171,29 @@ def test_a_refused_snowflake_password_is_in_no_record(local, emulator, monkeypat
 
     assert code == 1 and "Could not sign in" in said
     assert (leaks_in(said), leaks_in_files(local.root)) == ([], {})
+
+
+def test_a_hidden_header_value_changes_nothing_that_a_run_goes_by(local, server):
+    """The values are also a table's name, a kind of notice, a field of the record and a parameter."""
+    server.routes["/orders"] = Reply([{"id": 1}], headers={"Sunset": "2033"})
+    local.notebook(
+        "raw/orders",
+        "import kit, os; stage = kit.stage()\n"
+        "headers = {'X-A': 'orders', 'X-B': 'deprecation', 'X-C': 'inserted', 'X-Tenant': tenant}\n"
+        f"stream = kit.api({server.url!r}, headers=headers).stream('orders', add={{'of': tenant}})\n"
+        "stage.load('raw.orders', stream); assert os.path.exists('mended'); stage.publish()",
+        parameters="tenant = ''",
+    )
+    assert local.cli("run", "-p", "tenant=north-shop")[0] == 1
+    local.write("mended", "")
+
+    code, said = local.cli("run", "--resume")
+    if code:  # a masked parameter is not kept, so it has to be given again
+        assert "tenant" in said
+        code, said = local.cli("run", "--resume", "-p", "tenant=north-shop")
+
+    assert code == 0, said
+    assert local.rows("raw.orders") == [(1, "north-shop")]
+    warehouse = kit.connect().warehouse
+    assert warehouse.rows("SELECT DISTINCT stage FROM _kit.stage_runs") == [("raw/orders",)]
+    assert "raw.orders" in local.cli("runs", "last", "--json")[1]

@@ -10,9 +10,8 @@ from msgspec import Meta
 
 from kit.project.errors import ConfigError
 from kit.project.secrets import scrub
-from kit.sources.base import Duplicates
 from kit.sources.calls import Dict, Function, checked
-from kit.sources.cursor.options import Cursor
+from kit.sources.cursor.options import CursorOption, DuplicatesOption
 from kit.sources.rest.client import Auth, Client, Session
 from kit.sources.rest.endpoint import Job
 from kit.sources.rest.limiter import RateLimiter
@@ -24,13 +23,11 @@ from kit.values.times import duration
 Count = Annotated[int, Meta(ge=1, description="a whole number above 0")]
 Retries = Annotated[int, Meta(ge=0, description="a whole number, 0 or more")]
 Workers = Annotated[int, Meta(ge=1, le=256, description="a whole number from 1 to 256")]
-CursorOption = Annotated[Cursor | None, Meta(description="a kit.cursor(...)")]
 Paths = Annotated[Iterable[Any] | None, Meta(description="a path or a list of paths")]
 Statuses = Annotated[int | list[int] | None, Meta(description="a list of statuses, such as [404],")]
 Format = Annotated[
     Literal["json", "jsonl", "csv", "tsv", "xml"] | None, Meta(description="json, jsonl, csv, tsv or xml")
 ]
-DuplicatesOption = Annotated[Duplicates, Meta(description='"refuse" or "last"')]
 SchemaChange = Annotated[Literal["evolve", "fail"] | None, Meta(description='"evolve" or "fail"')]
 
 

@@ -12,7 +12,7 @@ from kit.sources.rest.journal import SavedPage
 from kit.sources.rest.messages import Page, Request
 from kit.sources.rest.paging import Counting, Paging
 
-Miscounts = dict[bytes, int]  # by first request: a hash of the keys of a first read that did not add up
+Miscounts = dict[bytes, int]  # a hash of the keys of each first read that did not add up
 
 
 class UnsoundPagesError(SourceError):
@@ -64,7 +64,9 @@ class Audit:
                         next_step="Correct `paging`, or give it `more`. If the sign is false, set more=False.",
                     )
 
-    def check_count(self, first: Request, found: dict[str, signs.Sign], miscounts: Miscounts) -> None:
+    def check_count(
+        self, first: Request, name: bytes, found: dict[str, signs.Sign], miscounts: Miscounts
+    ) -> None:
         """Fail unless the records add up to the total, and no key has taken another's place."""
         paging, totals = self.stream.paging, self.totals or [0]
         if paging.total:  # the highest, since a total that falls midway can hide a skipped record
@@ -88,7 +90,7 @@ class Audit:
             )
         elif repeats and moved:
             may_repeat = self.stream.duplicates == "last" or not paging.total
-            if may_repeat and miscounts.get(first.digest()) == outcome:
+            if may_repeat and miscounts.get(name) == outcome:
                 return  # the same keys repeated on both reads, so they did not move: the source holds them so
             cause = f"Records moved between pages, which hold {distinct:,} distinct keys in {self.received:,} records"
             advice = (
@@ -97,6 +99,6 @@ class Audit:
             )
         else:
             return
-        failure = UnsoundPagesError if first.digest() in miscounts else ReadAgainError
-        miscounts[first.digest()] = outcome
+        failure = UnsoundPagesError if name in miscounts else ReadAgainError
+        miscounts[name] = outcome
         raise failure(f"{cause}, on two reads from {first!r}.", next_step=advice)

@@ -40,8 +40,11 @@ class Fetcher:
         self.selector = Selector(stream.records, stream.meta, stream.optional)
         self._ahead = min(ahead, MAX_AHEAD)
 
-    def pages(self, first: Request, earlier: Sequence[SavedPage] = ()) -> Iterator[Fetched]:
-        """`earlier` are the pages that an interrupted read saved."""
+    def pages(
+        self, first: Request, earlier: Sequence[SavedPage] = (), name: bytes = b""
+    ) -> Iterator[Fetched]:
+        """`earlier` are the pages that an interrupted read saved. Give a `name` where the first request
+        would differ on a second read."""
         paging, audit = self.stream.paging, Audit(self.stream)
         for saved in earlier:
             audit.add(saved)
@@ -72,7 +75,7 @@ class Fetcher:
                     saved.keys = self._keys(page)
             audit.add(saved)
             if upcoming is None:
-                self.check(audit, first, page, found)
+                self._check(audit, first, name, page, found)
             elif upcoming.digest() in audit.seen:
                 raise UnsoundPagesError(
                     f"Paging has come back to a request that it already made: {upcoming!r}.",
@@ -83,7 +86,7 @@ class Fetcher:
                 for likely in islice(paging.likely(upcoming, page, left), self._ahead):
                     if (digest := likely.digest()) not in early:
                         early[digest] = in_background(self._get, likely)
-            saved.last, saved.upcoming = upcoming is None, upcoming and _difference(first, upcoming)
+            saved.last, saved.upcoming = upcoming is None, _difference(first, upcoming) if upcoming else None
             page.upcoming = upcoming
             yield saved, page
             request, is_first = upcoming, False
@@ -108,11 +111,13 @@ class Fetcher:
             )
         return found
 
-    def check(self, audit: Audit, first: Request, last: Page, found: dict[str, signs.Sign]) -> None:
+    def _check(
+        self, audit: Audit, first: Request, name: bytes, last: Page, found: dict[str, signs.Sign]
+    ) -> None:
         if self.miscounts is not None:
             audit.check_end(last, found)
             if isinstance(self.stream.paging, Paging):
-                audit.check_count(first, found, self.miscounts)
+                audit.check_count(first, name or first.digest(), found, self.miscounts)
 
     def _check_ignored(self, page: Page, is_first: bool) -> None:
         paging = self.stream.paging

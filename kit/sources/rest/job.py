@@ -28,8 +28,8 @@ def export(
     received, first = 0, True
     if not submitted.ignored:
         finished = _wait(job, fetcher, submitted, lookup)
-        for request in _requests(job.download, [finished, submitted], fetcher, lookup):
-            for page, continues in _download(fetcher, request, folder):
+        for number, request in enumerate(_requests(job.download, [finished, submitted], fetcher, lookup)):
+            for page, continues in _download(fetcher, request, submit.digest() + b"%d" % number, folder):
                 yield SavedPage(first=first, before=received, received=page.count, continues=continues), page
                 received, first = received + page.count, False
     ignored = submitted.status if submitted.ignored else 0
@@ -80,11 +80,13 @@ def _requests(path: str, pages: list[Page], fetcher: Fetcher, lookup: template.L
     return [replace(request, headers=submit.headers) if same_site(submit.url, request.url) else request]
 
 
-def _download(fetcher: Fetcher, request: Request, folder: Path | None) -> Iterator[tuple[Page, bool]]:
+def _download(
+    fetcher: Fetcher, request: Request, name: bytes, folder: Path | None
+) -> Iterator[tuple[Page, bool]]:
     """Each page or chunk of a file, and whether it continues the one before."""
     stream = fetcher.stream
     if stream.paging:
-        for saved, page in fetcher.pages(stream.paged(request)):
+        for saved, page in fetcher.pages(stream.paged(request), name=name):
             if saved.ignored:
                 raise SourceError(f"The finished export at {request!r} gave an ignored response.")
             yield page, False
@@ -101,7 +103,7 @@ def _download(fetcher: Fetcher, request: Request, folder: Path | None) -> Iterat
             continues, last = bool(last), (page, fetcher.inspect(page))
             yield page, continues
         if last:
-            fetcher.check(audit, request, *last)
+            audit.check_end(*last)
 
 
 def _link(link: str, page: Page) -> Request:

@@ -14,6 +14,7 @@ from urllib.parse import parse_qs, quote, unquote_plus, urlencode, urljoin, urls
 
 import msgspec
 from msgspec import Raw
+from requests.structures import CaseInsensitiveDict
 from requests.utils import get_encoding_from_headers
 
 from kit.project.errors import ConfigError, SourceError
@@ -157,9 +158,9 @@ class Page:
     @property
     def encoding(self) -> str | None:
         """The charset that the response names. As in a browser, an unknown one counts as none."""
-        if "charset" in (kind := self.headers.get("Content-Type", "").lower()):
+        if "charset" in self.headers.get("Content-Type", "").lower():
             with suppress(LookupError):
-                return codecs.lookup(get_encoding_from_headers({"content-type": kind}) or "").name
+                return codecs.lookup(get_encoding_from_headers(CaseInsensitiveDict(self.headers)) or "").name
         return None
 
     @property

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -30,7 +31,7 @@ from kit.values.names import ORDER
 
 CURSOR, WINDOW = own(ORDER), own("_kit_window")
 PLACES = 2**32  # each task's records take their places in request order from a range this long
-_SHAPE_PAGES = ("method", "headers", "meta", "add", "drop", "rename", "key", "format", "paging", "job")
+_SHAPE_PAGES = ("method", "headers", "meta", "drop", "rename", "key", "format", "paging", "job")
 
 
 @dataclass(slots=True)
@@ -53,7 +54,7 @@ class Reader:
         self.stream, self.reading = stream.revealed(self.session), reading
         self._declared, self._saved, self._miscounts = stream, state, miscounts
         self.cursor = cursor = stream.cursor
-        self.field = cursor and cursor.field and stream.renamed(label(cursor.field))
+        self.field = stream.renamed(label(cursor.field)) if cursor and cursor.field else None
         self.by_window = bool(cursor and cursor.step and not stream.key)
         self.shaper = Shaper(stream.where, stream.add, stream.drop, stream.rename)
         self.plans: dict[str, WindowPlan] = {}
@@ -65,11 +66,13 @@ class Reader:
             # What changes under an old parent is found only by asking every parent.
             scoped = replace(reading, scope="all", full_refresh=False) if cursor else reading
             self.above = Reader(stream.parent, scoped, state.get("parent", {}), stats, miscounts)
-        # The journal's name changes with anything that would change its pages, except the cursor's bounds.
+        # The journal's name changes with anything that would change its pages, except the cursor's bounds
+        # and a time in `add`, which usually come from the clock.
         settings = [getattr(stream, name) for name in _SHAPE_PAGES], stream.client.headers
+        added = {name: value for name, value in stream.add.items() if not isinstance(value, datetime)}
         unbounded = cursor and replace(cursor, start=None, end=None, like=None)
         context = reading.scope, state, self.above and self.above.name
-        self.name: str = digest([stream.fingerprint(self.session), settings, unbounded, context])
+        self.name: str = digest([stream.fingerprint(self.session), settings, added, unbounded, context])
 
     @property
     def is_partial(self) -> bool:

@@ -75,7 +75,11 @@ class Receiver:
         # What is scrubbed varies between processes and can make two addresses alike. So a name with a mask
         # in it ends in a hash of the address, which stays the same when a credential rotates.
         named = session.masked(request.params, sink.path) | dict(sink.params or {})
-        lasting = sorted(f"{name}={value}" for name, value in named.items() if not is_credential_name(name))
+        lasting = sorted(
+            f"{name}={value}"
+            for name, value in named.items()
+            if MASK in str(value) or not is_credential_name(name)
+        )
         identity = request.method, without_local_port(session.masked(request.url, sink.path)), lasting
         self._suffix = " #" + hashlib.sha256(repr(identity).encode()).hexdigest()[:12]
         shown = scrub(self._address)

@@ -51,14 +51,23 @@ class _Adapter(HTTPAdapter):
         super().__init__(pool_maxsize=size)
         settings: Any = _RULES.merge_environment_settings(url, {}, True, verify, None)
         self.proxies = settings["proxies"]
+        self._pool: Any = None
         register_credentials(self.proxies)
         self._tls = _tls_settings(settings["verify"], certificate) if url.lower().startswith("https") else {}
+
+    def get_connection_with_tls_context(self, *arguments: Any, **options: Any) -> Any:
+        self._pool = self._pool or super().get_connection_with_tls_context(*arguments, **options)
+        return self._pool
 
     def build_connection_pool_key_attributes(self, request: Any, verify: Any, cert: Any = None) -> Any:
         return super().build_connection_pool_key_attributes(request, verify)[0], self._tls
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
         """The TLS context holds the certificates already."""
+
+    def build_response(self, req: Any, resp: Any) -> Any:
+        """urllib3's own response is enough, and a requests.Response is slow to build."""
+        return resp
 
 
 def _tls_settings(verify: bool | str, certificate: Certificate | None) -> dict[str, Any]:
@@ -99,11 +108,11 @@ class Transport:
         prepared, adapter = _prepared(request, url, headers), self._adapter(url, certificate)
         if cookies:
             prepared.prepare_cookies(cookies)
-        with adapter.send(prepared, stream=True, timeout=self._timeout, proxies=adapter.proxies) as response:
-            raw = response.raw
-            if "Set-Cookie" in response.headers:
+        raw: Any = adapter.send(prepared, stream=True, timeout=self._timeout, proxies=adapter.proxies)
+        try:
+            if "Set-Cookie" in raw.headers:
                 extract_cookies_to_jar(cookies, prepared, raw)
-            page = Page(request, url, response.status_code, raw.headers, b"")
+            page = Page(request, url, raw.status, raw.headers, b"")
             if into and page.status < 300:
                 into.seek(0)
                 into.truncate()
@@ -113,6 +122,11 @@ class Transport:
                 into.seek(0)
             else:
                 page.content = self._content(raw, page)
+        except BaseException:
+            raw.close()
+            raise
+        finally:
+            raw.release_conn()
         return page
 
     def _content(self, raw: urllib3.HTTPResponse, page: Page) -> bytes:

@@ -164,6 +164,14 @@ def test_an_export_that_is_only_the_first_page_fails(read, server):
         read(kit.api(server.url).job("job", poll="job", records="data"))
 
 
+def test_a_paged_export_that_falls_short_is_submitted_twice_at_most(read, server):
+    server.routes["/job"] = lambda r: {"status": "done", "url": f"/file/{len(server.requests)}"}
+    server.routes["*"] = {"data": TWO, "total": 3}
+    with pytest.raises(kit.SourceError, match="declared 3 records"):
+        read(kit.api(server.url).job("job", poll="job", records="data", paging=paging.link("next")))
+    assert [r.method for r in server.requests].count("POST") == 2
+
+
 def test_an_outage_is_not_the_end_of_numbered_pages(read, server):
     server.routes["/a"] = lambda r: Reply({}, 503) if r.query["page"] == "2" else TWO
     with pytest.raises(kit.SourceError, match="partway"):
