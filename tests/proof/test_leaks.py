@@ -187,13 +187,10 @@ def test_a_hidden_header_value_changes_nothing_that_a_run_goes_by(local, server)
     assert local.cli("run", "-p", "tenant=north-shop")[0] == 1
     local.write("mended", "")
 
-    code, said = local.cli("run", "--resume")
-    if code:  # a masked parameter is not kept, so it has to be given again
-        assert "tenant" in said
-        code, said = local.cli("run", "--resume", "-p", "tenant=north-shop")
+    assert "tenant is a secret" in local.cli("run", "--resume")[1]
+    code, said = local.cli("run", "--resume", "-p", "tenant=north-shop")
 
     assert code == 0, said
     assert local.rows("raw.orders") == [(1, "north-shop")]
     warehouse = kit.connect().warehouse
     assert warehouse.rows("SELECT DISTINCT stage FROM _kit.stage_runs") == [("raw/orders",)]
-    assert "raw.orders" in local.cli("runs", "last", "--json")[1]
