@@ -24,7 +24,7 @@ from kit.sources.cursor import functions
 NameTest = Callable[[str], bool]
 
 _HASH = "sha256:"
-_PASSWORD_IN_URL = re.compile(r"(://[^/:@\s]*:)\S+@")
+_PASSWORD_IN_URL = re.compile(r"(://[^/:@\s]*:)(?!\d+/)\S+@")  # not a port and a path
 # The first release stored these parts, as JSON text with a mask for each secret.
 _RELEASED_PARTS = {
     *("host", "path", "params", "body", "records", "paging", "where", "parent_where", "cursor", "parent"),

@@ -43,6 +43,7 @@ class Driver(ABC):
 
     selection: Selection
     warning: str | None = None  # for the user, once `read` is done
+    has_schema = False  # its columns are declared, and not found in the records
     allows_invalid_dates = False  # such as 2025-03-00, which a cursor treats as null
 
     @abstractmethod

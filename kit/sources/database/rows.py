@@ -87,7 +87,7 @@ class Rows(Source):
         # A primary key is one record's, though MongoDB without a snapshot can give that record twice.
         duplicates: Duplicates = "last" if self.key is None else self.duplicates
         extract = spool.finish(receipt=TableReceipt(source=repr(self), requests=1), duplicates=duplicates)
-        extract.receipt.received = received
+        extract.receipt.received, extract.has_schema = received, driver.has_schema
         if spool.count > received:
             mark_deleted(extract, f"{SEQUENCE} >= {received}")
         if incremental:

@@ -16,6 +16,7 @@ from kit.values import types
 
 class SqlDriver(Driver):
     dialect: str  # sqlglot's name for it
+    has_schema = True
     has_zero_dates = True  # values before the year 1, which a cursor treats as null
 
     @abstractmethod
