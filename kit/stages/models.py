@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from kit.project.config import Project
 from kit.project.errors import ConfigError, KitError, nearest
-from kit.values.names import table_name
+from kit.values.names import snake_case, table_name
 
 if TYPE_CHECKING:
     from sqlglot import exp
@@ -43,11 +43,14 @@ class Model:
         import sqlglot
         from sqlglot.errors import ParseError, TokenError
 
+        from kit.query.translate.parameters import spelt_for
+
         try:
-            return sqlglot.parse_one(self.query, read=self.dialect)
+            return sqlglot.parse_one(spelt_for(self.query, self.dialect), read=self.dialect)
         except (ParseError, TokenError) as error:
             [first, *_] = getattr(error, "errors", None) or [{}]
-            what = re.sub(r" but got <Token.*", "", first.get("description") or str(error))
+            what = first.get("description") or str(error)
+            what = re.sub(r" but got <Token.*", "", "Something is missing" if "<class" in what else what)
             near = f", near {first['highlight']!r}" if first.get("highlight") else ""
             raise self.error(first.get("line"), f"This is not {self.dialect} SQL: {what}{near}.") from None
 
@@ -69,7 +72,7 @@ class Model:
         """The query as an Ibis table, from a stage or a connection."""
         bound = self._bound(values)
         with self._located():
-            return reader.sql(self.query, self.dialect, **({"params": bound} if bound else {}))
+            return reader.sql(self.query, self.dialect, params=bound)
 
     def draft(self, stage: Any, values: Mapping[str, Any]) -> Any:
         """Draft the model's table in a stage, and give it as it will look."""
@@ -79,9 +82,10 @@ class Model:
         rows = self.expression(stage, values)
         with self._located():
             drafted = method(self.table, rows, **options)
-            described = {name: text for name, text in self._comments().items() if name in rows.columns}
-            if self.description or described:
-                stage.describe(self.table, self.description, **described)
+            # An empty text takes away a description that is no longer in the model.
+            comments = self._comments()
+            described = {name: comments.get(snake_case(name), "") for name in drafted.columns}
+            stage.describe(self.table, self.description or "", **described)
         return drafted
 
     def error(self, line: int | None, cause: str, next_step: str = "") -> ConfigError:
@@ -125,7 +129,7 @@ class Model:
             for column in select.selects:
                 said = [text.strip() for node in column.walk() for text in node.comments or ()]
                 if said := [text for text in said if text in trailing]:
-                    found.setdefault(column.output_name.lower(), said[-1])
+                    found.setdefault(snake_case(column.output_name), said[-1])
             if select.is_star:
                 sources = [table.name.lower() for table in select.find_all(exp.Table) if not table.db]
                 selects += [ctes.pop(name) for name in sources if name in ctes]

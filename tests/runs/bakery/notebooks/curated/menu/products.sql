@@ -1,0 +1,2 @@
+-- key: product_id
+select * from staging.products

@@ -1,0 +1,2 @@
+-- kind: view
+select * from staging.shops
