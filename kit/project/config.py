@@ -156,7 +156,10 @@ class Project(Settings, kw_only=True, dict=True):
 
     def private(self, *parts: str) -> Path:
         """A folder under .kit/, which only this user can read."""
-        home = self.__dict__.get("state") or self.root / ".kit"
+        # A token that a scratch run renews is the only one that still works, so it must outlast the scratch.
+        home = (
+            self.root / ".kit" if parts[:1] == ("tokens",) else self.__dict__.get("state", self.root / ".kit")
+        )
         if not (home / ".gitignore").exists():
             home.mkdir(mode=0o700, exist_ok=True)
             home.chmod(0o700)
@@ -171,8 +174,13 @@ class Project(Settings, kw_only=True, dict=True):
 
     def on_scratch(self, folder: Path, target: Target) -> "Project":
         """The project with one target, a DuckDB file in `folder`, where its state and suites are too.
-        That target has the name and the parameters of `target`."""
-        scratch = Target(engine="duckdb", path=str(folder / "scratch.duckdb"), params=target.params)
+        That target has the name, the parameters and the tokens of `target`."""
+        scratch = Target(
+            engine="duckdb",
+            path=str(folder / "scratch.duckdb"),
+            params=target.params,
+            token_store=target.token_store,
+        )
         scratch.__dict__["name"] = target.name
         settings = msgspec.structs.replace(self.settings, default_target=target.name)
         copy = msgspec.structs.replace(self, targets={target.name: scratch}, settings=settings)

@@ -52,7 +52,7 @@ class RunContext(Options, kw_only=True):
         return msgspec.json.decode(file.read_bytes(), type=Outcome) if file.exists() else Outcome()
 
     def write_outcome(self, outcome: "Outcome") -> None:
-        replace_file(self.file(".outcome.json"), msgspec.json.encode(scrub(msgspec.to_builtins(outcome))))
+        replace_file(self.file(".outcome.json"), msgspec.json.encode(outcome.scrubbed()))
 
 
 class Notice(msgspec.Struct, frozen=True):
@@ -113,6 +113,35 @@ class Outcome(msgspec.Struct, kw_only=True):
     reads: list[str] = []
     sent: list[dict[str, Any]] = []
     reconciled: dict[str, dict[str, Any]] = {}
+
+    def scrubbed(self) -> "Outcome":
+        """Only free text is scrubbed: a secret that happens to equal a name must not break the record."""
+        replace = msgspec.structs.replace
+        texts = ("reason", "source", "cursor_before", "cursor_after", "schema_changes", "key", "columns")
+        return replace(
+            self,
+            tables={
+                table: replace(receipt, **{part: scrub(getattr(receipt, part)) for part in texts})
+                for table, receipt in self.tables.items()
+            },
+            gates={table: _scrub_result(result) for table, result in self.gates.items()},
+            notices=[replace(notice, message=scrub(notice.message)) for notice in self.notices],
+            sent=list(map(_scrub_values, self.sent)),
+            reconciled={table: _scrub_values(found) for table, found in self.reconciled.items()},
+        )
+
+
+def _scrub_result(result: dict[str, Any]) -> dict[str, Any]:
+    """A gate's result without secrets. The keys of Great Expectations' format stay."""
+    checks = [
+        {part: _scrub_values(value) if isinstance(value, dict) else value for part, value in check.items()}
+        for check in result.get("results", [])
+    ]
+    return result | {"results": checks, "meta": _scrub_values(result.get("meta", {}))}
+
+
+def _scrub_values(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: scrub(value) for name, value in fields.items()}
 
 
 _entered: ContextVar[RunContext | None] = ContextVar("run", default=None)

@@ -15,7 +15,6 @@ from kit.runs.execution import Execution
 from kit.runs.notebooks.kernels import Kernels
 from kit.runs.parameters import saved
 from kit.runs.records import Attempt, Failure, Run, StageRun, plain_failure
-from kit.runs.redaction import scrub_outcome
 from kit.runs.stopping import Stop
 from kit.runs.workers import ModelExecution, Workers
 
@@ -169,7 +168,7 @@ class Dispatcher:
         stage.status = (
             "succeeded" if not failure else "interrupted" if failure.type == "Interrupted" else "failed"
         )
-        scrub_outcome(stage.outcome)
+        stage.outcome = stage.outcome.scrubbed()  # the runner knows more secrets than the stage did
         execution.context.write_outcome(stage.outcome)
         self.say(summary.stage_line(stage))
         if failure and failure.type not in NOT_RETRIED and stage.attempts <= node.settings.retries:

@@ -2,12 +2,10 @@
 
 import os
 import re
-from typing import Any
 
 from kit.project.config import Project, Target
-from kit.project.context import Outcome
 from kit.project.credentials import register_credentials
-from kit.project.secrets import register, scrub
+from kit.project.secrets import register
 
 _SETTING_NAME = re.compile(
     r"^KIT_|(^|_)(env|mode|level|region|host|port|user|username|account|role|database|db|schema|warehouse"
@@ -27,19 +25,3 @@ def note_surroundings(project: Project, target: Target) -> None:
         is_setting = _SETTING_NAME.search(name) and re.fullmatch(r"[\w./:-]+", value)
         if len(value) >= 6 and not is_setting and not re.fullmatch(r"[\d.:-]{,10}", value):
             register(value)
-
-
-def scrub_outcome(outcome: Outcome) -> None:
-    """The stage's process has scrubbed the secrets that it knew, but the runner knows more."""
-    scrub_results(outcome.gates)
-    for receipt in outcome.tables.values():
-        receipt.source, receipt.cursor_before, receipt.cursor_after = scrub(
-            (receipt.source, receipt.cursor_before, receipt.cursor_after)
-        )
-
-
-def scrub_results(results: dict[str, dict[str, Any]]) -> None:
-    """The parts of gate results that hold row values."""
-    for result in results.values():
-        for checked in result.get("results", []):
-            checked |= {part: scrub(checked[part]) for part in ("result", "meta") if part in checked}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from kit import engines
 from kit.project.config import Project, Schedule, Target, load_project
-from kit.project.context import Options
+from kit.project.context import Options, Outcome
 from kit.project.errors import ConfigError, KitError, nearest
 from kit.project.system import collector_paused
 from kit.runs import alerts, resuming, summary
@@ -18,7 +18,7 @@ from kit.runs.dispatch import Dispatcher, Processes
 from kit.runs.parameters import saved
 from kit.runs.recording import recording
 from kit.runs.records import Run, RunError, StageRun
-from kit.runs.redaction import note_surroundings, scrub_results
+from kit.runs.redaction import note_surroundings
 from kit.runs.stopping import Stop
 
 if TYPE_CHECKING:
@@ -188,8 +188,8 @@ def _judge_deferred(
 
     with Connection(project, target) as connection:
         report = gates.judge_deferred(connection, {name: task.open_values() for name, task in tasks.items()})
-    record.deferred, record.notices = report.results, list(report.notices)
-    scrub_results(record.deferred)
+    last = Outcome(gates=report.results, notices=list(report.notices)).scrubbed()
+    record.deferred, record.notices = last.gates, last.notices
     for notice in record.notices:
         say(f"  {notice.kind}: {notice.table}: {notice.message}")
     report.raise_if_failed("Every stage was published before these checks could run, and that stays.", "")

@@ -65,3 +65,11 @@ def test_a_secret_prints_masked_and_is_scrubbed_in_any_encoding(local):
     ):
         assert "***" in scrub(spelling)
     assert "zz" not in str(kit.KitError(f"sent {value}"))
+
+
+def test_a_scratch_keeps_its_own_state_but_the_projects_tokens(local, tmp_path):
+    local.configure_target(token_store="vault")
+    project = load_project()
+    scratch = project.on_scratch(tmp_path, project.target())
+    assert scratch.private("work").is_relative_to(tmp_path / ".kit")
+    assert (scratch.private("tokens"), scratch.target().token_store) == (project.private("tokens"), "vault")

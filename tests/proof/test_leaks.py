@@ -1,5 +1,6 @@
 """A secret of each kind is planted, everything fails, and whatever the kit printed or kept is searched."""
 
+import json
 import logging
 import socket
 from base64 import b64encode
@@ -194,3 +195,5 @@ def test_a_hidden_header_value_changes_nothing_that_a_run_goes_by(local, server)
     assert local.rows("raw.orders") == [(1, "north-shop")]
     warehouse = kit.connect().warehouse
     assert warehouse.rows("SELECT DISTINCT stage FROM _kit.stage_runs") == [("raw/orders",)]
+    record = json.loads(local.cli("runs", "last", "--json")[1])
+    assert record["stages"]["raw/orders"]["outcome"]["tables"]["raw.orders"]["inserted"] == 1
