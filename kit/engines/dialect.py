@@ -1,5 +1,6 @@
 """The pieces of SQL text that differ between the engines. All other SQL in the kit runs on both."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, date, datetime, time
@@ -119,7 +120,7 @@ class Dialect(ABC):
         """A value of a user's table in its stored type, spelt as the same Python value would be.
         `kind` is its own type, which matters for a 4-byte float and for a nested value."""
         value = f"CAST({sql} AS {self.type(type_)})"
-        if kind is None or not kind.num_fields:
+        if type_ != types.JSON or not re.search("float|double", str(kind)):
             return value
 
         def without_nan(document: str) -> str:

@@ -104,7 +104,7 @@ def _reads(wanted: Sequence[tuple[Place, Cast]]) -> dict[tuple[Place, bool], tup
     by_column: dict[tuple[str, bool], dict[Path, None]] = {}
     for (column, path), to in wanted:
         by_column.setdefault((column, to.type == types.JSON), {})[path] = None
-    reads = {}
+    reads: dict[tuple[Place, bool], tuple[Path, ...]] = {}
     for (column, nested), paths in by_column.items():
         for start in range(0, len(paths), PATHS_PER_READ):
             together = tuple(paths)[start : start + PATHS_PER_READ]

@@ -111,7 +111,7 @@ class Spool:
             fields[f] != d.type for f, d in declared.items()
         ):
             with closing(scratch_connection(self.folder)) as connection:
-                query = connection.execute(f"FROM {relation}")
+                query = connection.sql(f"FROM {relation}")
                 for batch in query.to_arrow_reader(FLUSH_CELLS // max(len(fields), 16)):
                     *arrays, numbers = batch.columns
                     typed = zip(fields.items(), arrays, strict=True)

@@ -56,7 +56,7 @@ def combine(
             def rows(query: str) -> list[tuple[Any, ...]]:
                 return connection.execute(query).fetchall()
 
-            chosen |= narrowest(rows, SQL, mixed) | fixed
+            chosen |= narrowest(rows, SQL, mixed) | dict(fixed)
             narrower = {field: _arrived_as(rows, some) for field, some in mixed.items()}
     selects = []
     for part, has in held:
