@@ -132,7 +132,7 @@ class Clone(Shown):
             if self._zero_copy and not limit
             else transfer(
                 catalog.warehouse,
-                f"SELECT * FROM {sql.table(name)}{limit}",
+                f"SELECT {sql.names(catalog.shapes[name])} FROM {sql.table(name)}{limit}",
                 catalog.shapes[name],
                 self.to.warehouse,
             )
@@ -183,7 +183,10 @@ class Clone(Shown):
             warehouse.rows(f"UPDATE {sql.table(HEAD)} SET commit_id = {catalog.head}")
             for name, rows in staged.items():
                 if rows:
-                    warehouse.rows(f"INSERT INTO {sql.table(name)} SELECT * FROM {rows} AS copied")
+                    listed = sql.names(catalog.shapes[name])
+                    warehouse.rows(
+                        f"INSERT INTO {sql.table(name)} ({listed}) SELECT {listed} FROM {rows} AS copied"
+                    )
             # Other tokens tell an open connection that the entries which it knows are void.
             warehouse.rows(f"UPDATE {sql.table(COMMITS)} SET token = '{uuid4().hex}'")
             save_entries(warehouse, entries)

@@ -56,6 +56,7 @@ class _Known:
     head: int = -1
     token: str | None = None  # that commit's; it is another once the target has been replaced
     entries: dict[str, CatalogEntry] = field(default_factory=dict)
+    epoch: object | None = None  # the warehouse's, when they were read
 
 
 _known = WeakKeyDictionary[Warehouse, _Known]()
@@ -85,7 +86,7 @@ def _catch_up(warehouse: Warehouse, known: _Known) -> _Known:
     # A dropped table leaves fewer names than are known.
     if known.head >= 0 and (known_token != known.token or count != len(entries)):
         return _catch_up(warehouse, _Known())
-    return _Known(commit, token, entries)
+    return _Known(commit, token, entries, warehouse.epoch)
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,9 @@ class Catalog:
             if HEAD not in shapes:
                 return cls(warehouse, shapes, {})
             known = _known.get(warehouse, _Known())
-            known = _known[warehouse] = _catch_up(warehouse, known)
-            if not warehouse.transactional_ddl and any(
+            if warehouse.epoch is None or warehouse.epoch is not known.epoch:
+                known = _known[warehouse] = _catch_up(warehouse, known)
+            if not warehouse.hold_is_snapshot and any(
                 entry.shape.keys() - shapes.get(name, {}).keys() for name, entry in known.entries.items()
             ):
                 shapes = warehouse.shapes()  # a commit landed between the two reads

@@ -21,6 +21,7 @@ from kit.engines.catalog import (
     side_table,
     take_lock,
 )
+from kit.engines.consistency import read_latest
 from kit.engines.entries import CatalogEntry, TableEntry, ViewEntry, update
 from kit.project.errors import UNCHANGED, ConflictError, KitError, WarehouseError
 from kit.store.change import Write
@@ -95,9 +96,10 @@ class Commit:
             if HEAD not in warehouse.shapes():
                 return None
             take_lock(warehouse)  # waits for a COMMIT that is still under way
-            return warehouse.value(
-                f"SELECT MAX(commit_id) FROM {sql.table(COMMITS)} WHERE token = '{self.token}'"
+            landed = (
+                f"SELECT '#landed', MAX(commit_id) FROM {sql.table(COMMITS)} WHERE token = '{self.token}'"
             )
+            return read_latest(warehouse, landed)["#landed"]
 
     def recover(self) -> int | None:
         """After `apply` was cut short: if the commit landed, finish tidying up and give its id."""
@@ -130,6 +132,7 @@ class Commit:
         """DDL that loses nothing if the transaction never happens."""
         warehouse, shapes = self.warehouse, dict(catalog.shapes)
         catalog.create_state_tables([*self.entries, *(write.entry for write in self.writes)])
+        governed = self._check_policies(catalog)
         for write in self.writes:
             table, change = write.entry.name, write.change
             wanted = {table: change.layout.wide | STAMP}
@@ -141,7 +144,30 @@ class Commit:
                     name, shapes.get(name), shape, lambda: self.refuse_conflict(Catalog.read(warehouse))
                 )
                 shapes[name] = physical(shape)
+        for table in governed:
+            warehouse.protect_copies(table)
         return replace(catalog, shapes=shapes)
+
+    def _check_policies(self, catalog: Catalog) -> list[str]:
+        """Refuse what would lose or bypass a policy. Gives the tables that have one."""
+        altered: dict[str, list[str]] = {}
+        compared: dict[str, Shape] = {}
+        adds_rows = any(any(_counts(write).values()) for write in self.writes)
+        for write in self.writes:
+            name, layout = write.entry.name, write.change.layout
+            has = catalog.shapes.get(name, {})
+            wide, final = physical(layout.wide | STAMP), physical(layout.shape | STAMP)
+            changed = [
+                column for column, type_ in has.items() if not wide.get(column) == final.get(column) == type_
+            ]
+            if has and (changed or adds_rows):
+                altered[name] = changed
+                if write.change.delta:
+                    compared[name] = has
+        for entry in self.entries:
+            if _redefines(catalog, entry) and entry.name in catalog.shapes:
+                altered[entry.name] = [""]
+        return self.warehouse.check_policies(altered, compared)
 
     def _write(self, catalog: Catalog) -> int:
         warehouse, sql = self.warehouse, self.warehouse.dialect
@@ -149,13 +175,12 @@ class Commit:
         expired = now - timedelta(days=warehouse.target.keep_days)
         names = ", ".join(map(sql.string, self._expected())) or "NULL"
         warehouse.rows(f"UPDATE {sql.table(HEAD)} SET commit_id = commit_id + 1, format_version = {FORMAT}")
-        found = dict(
-            warehouse.rows(
-                f"SELECT name, MAX(commit_id) FROM {sql.table(VERSIONS)} WHERE name IN ({names}) GROUP BY name "
-                f"UNION ALL SELECT '#head', commit_id FROM {sql.table(HEAD)} "
-                f"UNION ALL SELECT '#expired', COALESCE(MAX(commit_id), 0) FROM {sql.table(COMMITS)} "
-                f"WHERE committed_at <= {sql.literal(expired)}"
-            )
+        found = read_latest(
+            warehouse,
+            f"SELECT name, MAX(commit_id) FROM {sql.table(VERSIONS)} WHERE name IN ({names}) GROUP BY name "
+            f"UNION ALL SELECT '#expired', COALESCE(MAX(commit_id), 0) FROM {sql.table(COMMITS)} "
+            f"WHERE committed_at <= {sql.literal(expired)}",
+            taken=1,
         )
         self._refuse_conflict(found)
         if not warehouse.transactional_ddl:
@@ -261,15 +286,18 @@ def _after(commit: int) -> Iterator[None]:
 
 def _stamped(catalog: Catalog, entry: CatalogEntry, commit: int) -> CatalogEntry:
     """The version that a commit stores for an entry whose rows it does not write."""
-    was, view = catalog.entries.get(entry.name), catalog.view(entry.name)
+    was = catalog.entries.get(entry.name)
     if was is None:
         return update(entry, commit=commit, created=commit, changed=commit)
     entry = update(entry, commit=commit, created=was.created, changed=was.changed)
     if isinstance(entry, TableEntry) and entry.shape != was.shape:
         return update(entry, changed=commit, reshaped=commit)
-    if isinstance(entry, ViewEntry) and view and view.definition != entry.definition:
-        return update(entry, changed=commit)
-    return entry
+    return update(entry, changed=commit) if _redefines(catalog, entry) else entry
+
+
+def _redefines(catalog: Catalog, entry: CatalogEntry) -> bool:
+    was = catalog.view(entry.name)
+    return isinstance(entry, ViewEntry) and was is not None and was.definition != entry.definition
 
 
 def _counts(write: Write) -> dict[str, int]:

@@ -7,10 +7,12 @@ from kit.store.draft import Draft
 
 def keep(warehouse: Warehouse, draft: Draft) -> None:
     """It stays until the table's next publish, or its next rejected draft."""
-    sql = warehouse.dialect
-    with warehouse.hold(write=True):
-        warehouse.create_schema("_kit")
+    sql, table = warehouse.dialect, side_table("rejected", draft.table)
+    with warehouse.hold(write=True), warehouse.together():
+        warehouse.drop(table)
+        warehouse.reshape(table, None, draft.shape)
+        warehouse.protect_copies(draft.table)  # before any row is in it
+        listed = sql.names(draft.shape)
         warehouse.rows(
-            f"CREATE OR REPLACE TABLE {sql.table(side_table('rejected', draft.table))} AS "
-            f"SELECT {sql.names(draft.shape)} FROM {draft.rows} AS rejected"
+            f"INSERT INTO {sql.table(table)} ({listed}) SELECT {listed} FROM {draft.rows} AS rejected"
         )

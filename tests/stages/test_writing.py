@@ -225,14 +225,15 @@ def test_a_view_follows_its_tables(project):
     assert project.rows("raw.v", as_of=1) == [(2, "Bo"), (3, "Cy")]
 
 
-def test_a_view_needs_gated_tables_and_no_suite(local):
+def test_a_view_needs_gated_tables_and_is_held_to_its_suite(local):
     stage = kit.stage("raw/t")
     people = stage.write("raw.t", PEOPLE)
     with pytest.raises(kit.ConfigError, match="gated"):
         stage.view("raw.v", ibis.memtable(PEOPLE))
-    local.suite("raw.v", expect("expect_column_to_exist", column="id"))
-    with pytest.raises(kit.ConfigError, match=r"stage\.write"):
-        stage.view("raw.v", people)
+    local.suite("raw.v", expect("expect_column_to_exist", column="absent"))
+    stage.view("raw.v", people)
+    with pytest.raises(kit.GateError, match=r"raw\.v failed"):
+        stage.publish()
 
 
 def test_the_second_of_two_racing_stages_is_refused(project):
