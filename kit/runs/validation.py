@@ -59,16 +59,21 @@ class _Trial:
         if node.is_model:  # its stored columns may be out of date
             self.known |= dict.fromkeys(node.usage.writes, False)
         for model in () if node.usage.error else node.usage.models:
-            inputs = model.reads(self.stored.project.layers)
             try:
-                ready = not inputs & node.usage.writes and all([self._copy(table, model) for table in inputs])  # noqa: C419
-                if ready and {*model.defaults, *task.values} >= set(model.parameters()):
+                if self._has_inputs(task, model):
                     self._try(task, model)
                 elif node.name not in self.unchecked:
                     self.unchecked.append(node.name)
             except KitError as error:
                 problems.append(error.cause)
         return problems
+
+    def _has_inputs(self, task: Task, model: Model) -> bool:
+        layers = self.stored.project.layers
+        if model.reads(layers) & task.node.usage.writes or model.reads_elsewhere(layers):
+            return False
+        copied = [self._copy(table, model) for table in sorted(model.reads(layers))]
+        return all(copied) and {*model.defaults, *task.values} >= set(model.parameters())
 
     def _try(self, task: Task, model: Model) -> None:
         try:

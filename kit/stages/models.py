@@ -60,6 +60,15 @@ class Model:
         named = (table for table in self.tree.find_all(exp.Table) if table.db.lower() in layers)
         return {f"{table.db}.{table.name}".lower() for table in named}
 
+    def reads_elsewhere(self, layers: list[str]) -> bool:
+        """Whether it reads a file, a table function, or a table outside the layers."""
+        from sqlglot import exp
+
+        return any(
+            table.db.lower() not in layers and (table.db or not table.name.isidentifier())
+            for table in self.tree.find_all(exp.Table)
+        )
+
     def parameters(self) -> list[str]:
         """Each `:name` in the query and the header."""
         from sqlglot import exp

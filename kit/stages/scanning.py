@@ -143,12 +143,14 @@ def _scan_notebook(project: Project, file: Path, usage: Usage) -> None:
         if cell := kit_cell(source):
             usage.add(parse_model(project, f"\n{cell[1]}", _place(project, file, number)))
     code = ast.Module([statement for tree in _trees(project, file) for statement in tree.body], [])
-    _Scanner(project, project.relative(file), code, _parameters(file), usage).scan()
+    _Scanner(project, project.relative(file), code, _has_parameters(file), usage).scan()
     if any(_OPENS.search(module.read_text("utf-8", "replace")) for module in project_modules(project, file)):
         usage.more_reads = usage.more_writes = True
+    if not any("kit.stage(" in source for source in _cells(file).values()):
+        usage.more_writes = True  # an installed package opens the stage for it
 
 
-def _parameters(file: Path) -> bool:
+def _has_parameters(file: Path) -> bool:
     """Whether a run may change the notebook's variables."""
     return b'"parameters"' in file.read_bytes().replace(b"'", b'"')
 

@@ -156,8 +156,11 @@ def test_a_moved_notebook_keeps_its_tables_and_cursors(local, server):
     server.routes["/items"] = [{"id": 1, "at": 5}]
     source = f"kit.api({server.url!r}).stream('items', key='id', cursor=kit.cursor('at', start=0))"
     file = loader(local, "raw/items", rows=source)
-    model(local, "staging/items", "select id from raw.items")
+    reader = model(local, "staging/items", "select id from raw.items")
     kit.run()
+    reader.rename(reader.with_name("goods.sql")).write_text(
+        "-- table: staging.items\nselect id from raw.items"
+    )
     (file.parent / "shop").mkdir()
     file.rename(file.parent / "shop" / "goods.ipynb")
 
@@ -165,6 +168,10 @@ def test_a_moved_notebook_keeps_its_tables_and_cursors(local, server):
     receipt = kit.run().stages["raw/shop/goods"].outcome.tables["raw.items"]
 
     assert (receipt.cursor_before, receipt.inserted) == (5, 0)
+    assert {entry.owner for entry in kit.connect().catalog().tables().values()} == {
+        "raw/shop/goods",
+        "staging/goods",
+    }
     local.load("raw.script", ORDERS)
     model(local, "raw/taken", "-- table: raw.script", "select 1 as id")
     assert "belongs to the stage raw/script" in failed_run("raw/taken").stages["raw/taken"].error.cause
@@ -175,6 +182,7 @@ def test_a_check_and_a_dry_run_find_syntax_errors_and_unknown_columns(local):
     model(local, "staging/a", "-- key: id", "select id, cents as amount from raw.orders")
     model(local, "staging/later", "select anything from raw.not_loaded_yet")
     loader(local, "raw/not_loaded_yet")
+    model(local, "staging/outside", "select stage from _kit.commits")
     reader = model(local, "curated/a", "-- kind: view", "select amount from staging.a")
     assert local.cli("run", "--dry-run")[0] == local.cli("check")[0] == 0
 

@@ -1,12 +1,13 @@
 import json
 import signal
+import subprocess
 import sys
 
 import psutil
 import pytest
 
 import kit
-from tests.runs.helpers import WAIT, is_gone, loader, runs, statuses, until, waiting_run
+from tests.runs.helpers import WAIT, is_gone, loader, model, runs, statuses, until, waiting_run
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 
@@ -61,3 +62,22 @@ def test_a_live_run_holds_the_target_and_a_killed_one_does_not(pipeline, warm):
         "curated/a": "succeeded",
     }
     assert pipeline.rows("_kit.runs", "status") == [("interrupted",), ("succeeded",)]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_model_ends_with_its_run_and_those_before_it_stay(local, number):
+    model(local, "raw/a", "select 1 as id")
+    model(local, "staging/a", "select count(*) as n from raw.a, range(10000000000000) t(i) where i % 7 = id")
+    with subprocess.Popen([sys.executable, "-m", "kit", "run"], stdout=subprocess.DEVNULL) as process:
+        try:
+            until(lambda: list(local.root.glob(".kit/runs/*/staging.a.outcome.json")))
+            workers = psutil.Process(process.pid).children()
+            process.send_signal(number)
+            until(lambda: process.poll() is not None and all(map(is_gone, workers)))
+        finally:
+            process.kill()
+
+    [run] = runs()
+    assert (len(workers), run.status, run.stages["staging/a"].status) == (1, "interrupted", "interrupted")
+    assert local.rows("raw.a") == [(1,)]
+    assert run.stages["raw/a"].commits
