@@ -4,7 +4,6 @@ handed out earlier shows the newest draft, and the stored rows after a publish."
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -17,22 +16,13 @@ from ibis.backends import BaseBackend
 from kit.engines.base import Shape, Warehouse
 from kit.project.errors import ConfigError
 from kit.project.system import collector_paused
+from kit.query.rendering import Compiled, StandIn, compile_tree, result_types
 from kit.values import types
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-StandIn = Callable[[str], str | None]
 _numbers = count(1)
-
-
-@dataclass
-class Compiled:
-    select: str = ""
-    tables: set[str] = field(default_factory=set)  # every name that it reads
-    replaced: set[str] = field(default_factory=set)  # those for which a SELECT stands in
-    tree: Any = None
-    holds_secret: bool = False
 
 
 class Backend(BaseBackend):
@@ -43,14 +33,14 @@ class Backend(BaseBackend):
         super().__init__(next(_numbers))  # Ibis tells backends apart by these arguments
         self.warehouse, self.stand_in, self.on_fetch = warehouse, stand_in, on_fetch
         self.unnamed: dict[str, str] = {}  # the SELECTs behind tables that are in no layer
-        self._queries: dict[str, Any] = {}
+        self.queries: dict[str, Any] = {}  # the tree of each translated query, by its text
 
     @cached_property
     def compiler(self) -> Any:
         with collector_paused():  # Ibis imports the compiler of every engine
             from kit.query.translate.compiler import make_compiler
 
-            return make_compiler(self.warehouse.dialect, self._queries)
+            return make_compiler(self.warehouse.dialect, self.queries)
 
     @property
     def dialect(self) -> Any:
@@ -71,33 +61,13 @@ class Backend(BaseBackend):
     def from_query(self, tree: Any) -> ibis.Table:
         """A table over a user's translated query."""
         text = tree.sql(self.warehouse.dialect.engine)
-        self._queries[text] = tree
-        schema = ibis.schema(
-            tree.meta.get("schema") or self.warehouse.describe(self.render(tree.copy()).select)
-        )
+        self.queries[text] = tree
+        schema = ibis.schema(result_types(tree, self.warehouse, self.stand_in))
         return ops.SQLQueryResult(text, schema, self).to_expr()
 
     def render(self, tree: Any, stand_in: StandIn | None = None) -> Compiled:
-        from sqlglot import UnsupportedError
-
-        from kit.query.translate.compiler import list_tuples, render
-        from kit.query.translate.parameters import reveal_secrets
-
-        list_tuples(tree)
-        holds_secret = reveal_secrets(tree, self.warehouse.project, self.warehouse.target)
-        compiled = Compiled(tree=tree.copy(), holds_secret=holds_secret)
-
-        def look_up(table: str) -> str | None:
-            select = (stand_in or self.stand_in)(table) or self.unnamed.get(table)
-            compiled.tables.add(table)
-            compiled.replaced.update([table] if select else [])
-            return select
-
-        try:
-            compiled.select = render(tree, self.warehouse.dialect, look_up)
-        except UnsupportedError as error:
-            raise ConfigError(f"This query cannot run on {self.warehouse.dialect.engine}: {error}") from None
-        return compiled
+        look_up = stand_in or self.stand_in
+        return compile_tree(tree, self.warehouse, lambda table: look_up(table) or self.unnamed.get(table))
 
     def translate(self, expr: ibis.Expr, stand_in: StandIn | None = None, **options: Any) -> Compiled:
         self._run_pre_execute_hooks(expr)

@@ -10,6 +10,8 @@ import msgspec
 
 from kit.engines.base import Warehouse
 from kit.project.errors import ConfigError, nearest
+from kit.query.rendering import StandIn, compile_tree, result_types
+from kit.stages.reader import Reader, Sql
 from kit.values import types
 from kit.values.names import PREFIX, SEQUENCE, names, snake_case, written_names
 from kit.values.types import Column
@@ -17,7 +19,7 @@ from kit.values.types import Column
 if TYPE_CHECKING:
     import ibis
 
-    from kit.query.backend import Backend, StandIn
+    from kit.query.backend import Backend
 
 
 @dataclass
@@ -29,7 +31,6 @@ class Query:
     reads: set[str] = field(default_factory=set)
     traced: bool = True  # `reads` names everything that the rows came from
     spooled: bool = False  # the rows are in a work relation already
-    plain: bool = False  # just columns of a stored table, so reading it again costs no more than a copy
     expression: Any = None  # the Ibis one, where it runs in the warehouse
     tree: Any = None  # its sqlglot tree, before tables give way to their drafts
     holds_secret: bool = False
@@ -79,19 +80,21 @@ class Query:
 
 
 def query_of(
-    backend: "Backend",
+    reader: Reader,
     data: Any,
     stored: Collection[str] = (),
     folder: Path | None = None,
-    stand_in: "StandIn | None" = None,
+    stand_in: StandIn | None = None,
 ) -> Query:
     """A user's table of any kind. `stored` has the table's present column names, and `folder` takes the
     files behind rows that come from Python."""
-    warehouse = backend.warehouse
+    warehouse = reader.warehouse
     if isinstance(data, list | tuple | Iterator):
         return _from_records(warehouse, data, stored, folder or warehouse.folder)
-    if is_ibis(data):
-        query = from_ibis(backend, data, stand_in, folder)
+    if isinstance(data, Sql):
+        query = from_sql(warehouse, data.tree, stand_in or reader.stand_in)
+    elif is_ibis(data):
+        query = from_ibis(reader.backend, data, stand_in, folder)
     elif type(data).__module__.startswith("snowflake.snowpark"):
         query = from_snowpark(warehouse, data)
     else:
@@ -103,10 +106,21 @@ def is_ibis(data: Any) -> bool:
     return "ibis" in sys.modules and isinstance(data, sys.modules["ibis"].Table | sys.modules["ibis"].Value)
 
 
+def from_sql(warehouse: Warehouse, tree: Any, stand_in: StandIn) -> Query:
+    compiled = compile_tree(tree.copy(), warehouse, stand_in)
+    if tree.meta.get("schema_is_exact"):
+        dtypes = result_types(tree, warehouse, stand_in, as_stored=True)
+    else:
+        dtypes = _exact(warehouse, result_types(tree, warehouse, stand_in), compiled.select)
+    query = _typed(warehouse, compiled.select, dtypes, tree.meta.get("spellings", {}))
+    query.reads, query.tree, query.holds_secret = compiled.tables, compiled.tree, compiled.holds_secret
+    return query
+
+
 def from_ibis(
     backend: "Backend",
     expression: "ibis.Table",
-    stand_in: "StandIn | None" = None,
+    stand_in: StandIn | None = None,
     folder: Path | None = None,
 ) -> Query:
     import ibis.expr.operations as ops
@@ -121,6 +135,8 @@ def from_ibis(
             next_step="Take each table from stage.table, and wrap other data in ibis.memtable.",
         )
     source = sources[0] if sources else backend
+    if source is backend and isinstance(expression.op(), ops.SQLQueryResult):
+        return from_sql(warehouse, backend.queries[expression.op().query], stand_in or backend.stand_in)
     here = isinstance(source, Backend) and source.warehouse.identity == warehouse.identity
     compiled = source.translate(expression, stand_in if source is backend else None) if here else None
     if compiled is None or (source is not backend and compiled.replaced):
@@ -129,20 +145,19 @@ def from_ibis(
     spellings = {
         name: spelt
         for sql in expression.op().find(ops.SQLQueryResult)
-        for name, spelt in source._queries[sql.query].meta.get("spellings", {}).items()
+        for name, spelt in source.queries[sql.query].meta.get("spellings", {}).items()
     }
-    query = _typed(warehouse, compiled.select, _dtypes(warehouse, expression, compiled.select), spellings)
+    query = _typed(
+        warehouse, compiled.select, _exact(warehouse, dict(expression.schema()), compiled.select), spellings
+    )
     query.reads, query.expression, query.holds_secret = compiled.tables, expression, compiled.holds_secret
     query.tree = compiled.tree if source is backend else None  # another connection sees no drafts
-    plain = (ops.DatabaseTable, ops.Project, ops.DropColumns, ops.Field)
-    query.plain = not compiled.replaced and not expression.op().find(lambda node: not isinstance(node, plain))
     query.traced = not any(table in source.unnamed for table in compiled.tables)
     return query
 
 
-def _dtypes(warehouse: Warehouse, expression: "ibis.Table", select: str) -> dict[str, Any]:
+def _exact(warehouse: Warehouse, dtypes: dict[str, Any], select: str) -> dict[str, Any]:
     """Ibis underrates the digits of a product or a sum, and a cast to its guess would round."""
-    dtypes = dict(expression.schema())
     decimals = {name: dtype for name, dtype in dtypes.items() if dtype.is_decimal()}
     actual = warehouse.describe(select) if decimals else {}
     for name, dtype in decimals.items():
@@ -220,10 +235,12 @@ def _typed(
     for name, was in zip(_names([spellings.get(name, name) for name in given]), given, strict=True):
         dtype = dtypes[was]
         try:
-            type_ = types.stored_type(dtype)
+            type_ = dtype if isinstance(dtype, str) else types.stored_type(dtype)
         except ConfigError as error:
             raise ConfigError(f"The column {was}: {error.cause}", next_step=error.next_step) from None
-        kind = dtype.to_pyarrow() if dtype.is_nested() or dtype.is_float32() else None
+        kind = (
+            dtype.to_pyarrow() if dtype is not type_ and (dtype.is_nested() or dtype.is_float32()) else None
+        )
         columns.append(Column(name, type_, was))
         casts.append(sql.stored(sql.name(was), type_, kind))
     query = Query("", columns, casts=casts, spellings=spellings)

@@ -1,6 +1,7 @@
 """Reading tables as Ibis expressions: what a stage and a connection share."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from kit.engines.entries import ViewEntry
 from kit.project.config import Project, Target
 from kit.project.errors import ConfigError
 from kit.project.system import collector_paused
+from kit.query.rendering import compile_tree
 from kit.values.names import table_name
 from kit.values.types import stored_type
 
@@ -18,6 +20,17 @@ if TYPE_CHECKING:
     import ibis
 
     from kit.query.backend import Backend
+
+
+@dataclass(frozen=True)
+class Sql:
+    """A translated query, which a stage can write without importing Ibis."""
+
+    tree: Any
+
+    @property
+    def columns(self) -> list[str]:
+        return [name.lower() for name in self.tree.meta.get("schema") or self.tree.named_selects]
 
 
 class Reader:
@@ -50,7 +63,7 @@ class Reader:
         import sqlglot
 
         tree = sqlglot.parse_one(view.definition, read=self.warehouse.dialect.engine)
-        return self.backend.render(tree, stand_in).select
+        return compile_tree(tree, self.warehouse, stand_in).select
 
     def note_read(self, catalog: Catalog, table: str) -> None:
         """Called when a user's query names a table."""
@@ -97,12 +110,14 @@ class Reader:
         """
         return self.backend.from_query(self._parse(query, dialect, params=params))
 
+    def parse(self, query: str, dialect: str | None = None, params: Mapping[str, Any] | None = None) -> Sql:
+        return Sql(self._parse(query, dialect, params=params))
+
     def translate(self, query: str, given: Mapping[str, str]) -> str:
         """A user's query in the warehouse's SQL, where each name in `given` stands for a SELECT."""
         given = {name.lower(): select for name, select in given.items()}
-        return self.backend.render(
-            self._parse(query, given=given), lambda name: given.get(name) or self.stand_in(name)
-        ).select
+        tree = self._parse(query, given=given)
+        return compile_tree(tree, self.warehouse, lambda name: given.get(name) or self.stand_in(name)).select
 
     def table_of(self, select: str) -> "ibis.Table":
         return self.backend.from_select(select)

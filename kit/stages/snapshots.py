@@ -77,8 +77,9 @@ def history(
 
     def whole() -> str:
         # The stored tables cannot change while the draft is made, and only the rows that differ are kept.
-        in_place = query.plain and time and stored and warehouse.hold_is_snapshot
-        in_place = in_place and all(catalog.bases(table) == {table} for table in query.reads)
+        in_place = (
+            derivation.plan and derivation.plan.is_copy and time and stored and warehouse.hold_is_snapshot
+        )
         return f"({query.select})" if in_place else derivation.everything()
 
     reason = "its history starts again" if discard else _why_whole(catalog, stored, ticks, at is None or full)

@@ -14,6 +14,7 @@ from kit.project.context import current_run
 from kit.project.errors import ConfigError, nearest
 from kit.stages import following, loading, ownership, publishing, snapshots, writing
 from kit.stages.evaluating import Query, query_of
+from kit.stages.reader import Sql
 from kit.stages.workspace import Drafted, Drafting, StageOptions, Workspace
 from kit.store.receipt import Receipt, table_blocks
 from kit.values.names import names, stage_layer, table_name
@@ -118,7 +119,7 @@ class Stage(Shown):
             entry = TableEntry(**self._fields(drafting, references), allow_empty=allow_empty)
             return writing.write(self._workspace, drafting, entry, query, key, mode, by)
 
-        return self._workspace.look(self._derive(table, "table", data, draft))
+        return self._look(self._derive(table, "table", data, draft), data)
 
     def history(
         self,
@@ -154,7 +155,7 @@ class Stage(Shown):
             entry = HistoryEntry(**self._fields(drafting, references), allow_empty=allow_empty)
             return snapshots.history(self._workspace, drafting, entry, query, key, track, at, deletes)
 
-        return self._workspace.look(self._derive(table, "history", data, draft))
+        return self._look(self._derive(table, "history", data, draft), data)
 
     def view(self, table: str, expression: "ibis.Table", *, references: References = None) -> "ibis.Table":
         """Draft a view, and return it as it will look.
@@ -171,7 +172,14 @@ class Stage(Shown):
         with workspace.drafting(table, "view") as drafting, workspace.lock:
             entry = ViewEntry(**self._fields(drafting, references))
             workspace.add_view(writing.view(workspace, drafting.catalog, entry, expression))
-        return workspace.look(drafting)
+        return self._look(drafting, expression)
+
+    def _look(self, drafting: Drafting, data: Any) -> "ibis.Table":
+        """Nobody looks at what a model's file drafts, and its run need not import Ibis."""
+        return None if isinstance(data, Sql) else self._workspace.look(drafting)
+
+    def _parse(self, query: str, dialect: str | None, params: Mapping[str, Any]) -> Sql:
+        return self._workspace.parse(query, dialect, params)
 
     def _fields(self, drafting: Drafting, references: References) -> dict[str, Any]:
         """What entries of every kind have."""
@@ -198,7 +206,7 @@ class Stage(Shown):
 
     def _query(self, drafting: Drafting, data: Any) -> Query:
         workspace, stored = self._workspace, drafting.catalog.stored(drafting.table)
-        given = workspace.backend, data, stored.shape if stored else (), drafting.work.new_folder()
+        given = workspace, data, stored.shape if stored else (), drafting.work.new_folder()
         query = query_of(*given, workspace.unfiltered)
         if query.reads & workspace.feeds.keys() and following.may_be_partial(workspace, query):
             query = query_of(*given)  # it joins rows that Python made from just the changes

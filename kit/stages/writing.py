@@ -15,6 +15,7 @@ from kit.stages import evaluating, following
 from kit.stages.derived import Computed, Derivation, definition_of
 from kit.stages.evaluating import Query
 from kit.stages.loading import key_for
+from kit.stages.reader import Sql
 from kit.stages.workspace import Drafted, Drafting, Workspace
 from kit.store.draft import Draft
 from kit.store.reconcile import as_it_is
@@ -108,9 +109,9 @@ def _empty_picks(warehouse: Warehouse, query: Query, rows: str, stored: TableEnt
 def view(workspace: Workspace, catalog: Catalog, entry: ViewEntry, expression: "ibis.Table") -> ViewEntry:
     gates.load_suite(workspace.project, entry.name, entry.references)  # to refuse a wrong one now
     query = Query("", [], traced=False)
-    if evaluating.is_ibis(expression):
-        query = evaluating.from_ibis(workspace.backend, expression, lambda name: None)
-        query = query.named_like(workspace.warehouse, catalog.entries.get(entry.name, entry).shape)
+    if evaluating.is_ibis(expression) or isinstance(expression, Sql):
+        stored = catalog.entries.get(entry.name, entry).shape
+        query = evaluating.query_of(workspace, expression, stored, stand_in=lambda name: None)
     reads = workspace.versions(catalog, query.reads)
     ungated = reads.keys() - {*catalog.tables(), *workspace.drafts, *workspace.views}
     circular = any(entry.name in catalog.bases(name) for name in reads)

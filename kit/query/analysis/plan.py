@@ -41,6 +41,18 @@ class Plan:
 
         return hashlib.sha256((self.whole(scan) if self.columns else self.written).encode()).hexdigest()[:32]
 
+    @property
+    def is_copy(self) -> bool:
+        """Whether it gives just columns of one table, so that reading it again costs no more than a copy."""
+        relations = (
+            bottom_up(self.columns.root) if self.columns and not self.impure and not self.unproven else []
+        )
+        simple = (
+            isinstance(r, Scan) or (isinstance(r, Select) and len(r.sources) == 1 and r.partition is None)
+            for r in relations
+        )
+        return bool(relations) and all(simple) and len(self.unchanged) == len(self.origins)
+
     def whole(self, scan: Callable[[Scan], str]) -> str:
         """The SELECT of all its rows, given that of each table."""
         assert self.columns
