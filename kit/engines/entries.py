@@ -58,6 +58,8 @@ class TableEntry(CatalogEntry, frozen=True, kw_only=True, tag="table"):
     order: str | None = None
     rows: int = 0
     allow_empty: bool = False
+    transient: bool = False
+    cluster_by: tuple[str, ...] = ()
     state: Any = None  # the source's cursor
     vanished: tuple[str, ...] = ()  # stored columns that its source no longer sends
     keys_overlap: bool = False  # two files have held one key

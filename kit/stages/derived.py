@@ -130,7 +130,9 @@ class Derivation:
         stored = self.stored
         assert stored and stored.query and entry.query
         kept = update(stored, owner=entry.owner, code=entry.code, in_project=entry.in_project, restores=None)
-        kept = update(kept, references=entry.references, allow_empty=entry.allow_empty)
+        kept = update(
+            kept, references=entry.references, allow_empty=entry.allow_empty, cluster_by=entry.cluster_by
+        )
         if computed.reason != UNCHANGED_INPUTS:  # so that those changes are not read again
             kept = update(kept, reads=entry.reads)
         draft = Draft(

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from kit.engines import open_warehouse
-from kit.engines.base import Shape
+from kit.engines.base import Shape, Warehouse
 from kit.engines.catalog import Catalog
 from kit.engines.entries import ViewEntry
 from kit.project.config import Project, Target
@@ -34,9 +34,9 @@ class Sql:
 
 
 class Reader:
-    def __init__(self, project: Project, target: Target, layer: str | None = None, tag: str = "") -> None:
+    def __init__(self, project: Project, target: Target, warehouse: Warehouse | None = None) -> None:
         self.project, self.target = project, target
-        self.warehouse = open_warehouse(project, target, layer, tag)
+        self.warehouse = warehouse or open_warehouse(project, target)
         self._catalog: Catalog | None = None
 
     @cached_property

@@ -47,6 +47,8 @@ class Stage(Shown):
         types: Mapping[str, str] | None = None,
         duplicates: Literal["refuse", "last"] | None = None,
         on_schema_change: Literal["evolve", "fail"] | None = None,
+        transient: bool = False,
+        cluster_by: Names = None,
     ) -> "ibis.Table":
         """Draft what a source gives, and return the table as it will look. Threads may load tables at once.
 
@@ -63,6 +65,8 @@ class Stage(Shown):
                 query or list, with no cursor to order them. By default they fail the load.
             on_schema_change: By default the table follows its source, but a column that vanishes stops the load
                 if another table reads it. "evolve" accepts that too, and "fail" refuses any change of columns.
+            transient: On Snowflake, make the table without Fail-safe. It holds from the table's first publish.
+            cluster_by: On Snowflake, the column or columns of the table's clustering key.
 
         Example:
             stage.load("raw.orders", [{"id": 1, "cents": 250}], key="id")
@@ -73,7 +77,12 @@ class Stage(Shown):
         _one_of("on_schema_change", on_schema_change, "evolve", "fail")
         workspace = self._workspace
         with workspace.drafting(table, "table") as drafting:
-            entry = TableEntry(**self._fields(drafting, None), allow_empty=allow_empty)
+            entry = TableEntry(
+                **self._fields(drafting, None),
+                allow_empty=allow_empty,
+                transient=transient,
+                cluster_by=names(cluster_by),
+            )
             given = loading.as_source(source, key, types)
             feeds = [] if given is source else workspace.followed(None)
             if given is not source:  # plain records may have come from other tables
@@ -95,6 +104,8 @@ class Stage(Shown):
         allow_empty: bool = False,
         *,
         references: References = None,
+        transient: bool = False,
+        cluster_by: Names = None,
     ) -> "ibis.Table":
         """Draft a table from a query or a DataFrame, and return it as it will look.
 
@@ -109,6 +120,8 @@ class Stage(Shown):
             by: Replace only the groups of these columns that the data has, such as its days.
             allow_empty: Let the write leave a table that had rows with none.
             references: For a column, the column that must hold each of its values, as layer.table.column.
+            transient: On Snowflake, make the table without Fail-safe. It holds from the table's first publish.
+            cluster_by: On Snowflake, the column or columns of the table's clustering key.
 
         Example:
             stage.write("staging.orders", stage.table("raw.orders").filter(_.cents > 0), key="id")
@@ -116,7 +129,12 @@ class Stage(Shown):
         _one_of("mode", mode, "replace", "merge", "append")
 
         def draft(drafting: Drafting, query: Query) -> Drafted:
-            entry = TableEntry(**self._fields(drafting, references), allow_empty=allow_empty)
+            entry = TableEntry(
+                **self._fields(drafting, references),
+                allow_empty=allow_empty,
+                transient=transient,
+                cluster_by=names(cluster_by),
+            )
             return writing.write(self._workspace, drafting, entry, query, key, mode, by)
 
         return self._look(self._derive(table, "table", data, draft), data)
@@ -132,6 +150,8 @@ class Stage(Shown):
         allow_empty: bool = False,
         *,
         references: References = None,
+        transient: bool = False,
+        cluster_by: Names = None,
     ) -> "ibis.Table":
         """Draft SCD2 versions from a snapshot, and return the history as it will look.
 
@@ -146,13 +166,20 @@ class Stage(Shown):
                 from one date of the `at` column to the next, which is otherwise refused.
             allow_empty: Let an empty snapshot close every key.
             references: For a column, the column that must hold each of its values, as layer.table.column.
+            transient: On Snowflake, make the table without Fail-safe. It holds from the table's first publish.
+            cluster_by: On Snowflake, the column or columns of the table's clustering key.
 
         Example:
             stage.history("curated.customers", stage.table("staging.customers"), key="id", track="city")
         """
 
         def draft(drafting: Drafting, query: Query) -> Drafted:
-            entry = HistoryEntry(**self._fields(drafting, references), allow_empty=allow_empty)
+            entry = HistoryEntry(
+                **self._fields(drafting, references),
+                allow_empty=allow_empty,
+                transient=transient,
+                cluster_by=names(cluster_by),
+            )
             return snapshots.history(self._workspace, drafting, entry, query, key, track, at, deletes)
 
         return self._look(self._derive(table, "history", data, draft), data)
@@ -337,6 +364,7 @@ def stage(
     backfill: bool = False,
     reset_cursor: bool = False,
     keep_cursor: bool = False,
+    session: Any = None,
 ) -> Stage:
     """Open a stage, which drafts the tables of one layer and publishes them together.
 
@@ -348,6 +376,7 @@ def stage(
         backfill: Read the range that each cursor declares, and leave the saved cursor where it is.
         reset_cursor: Start again where a source's definition has changed.
         keep_cursor: Carry on from the saved cursor although a source's definition has changed.
+        session: A Snowpark session to work in, as in Snowflake's own notebooks. The kit never closes it.
 
     Example:
         stage = kit.stage("raw/shop")
@@ -373,6 +402,7 @@ def stage(
         full_refresh=full_refresh,
         backfill=backfill,
         on_new_definition="reset" if reset_cursor else "keep" if keep_cursor else "stop",
+        session=session,
     )
     return Stage(Workspace(project, chosen, name, run, options))
 

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 import msgspec
 
 from kit import gates
+from kit.engines import open_warehouse
 from kit.engines.base import Shape
 from kit.engines.catalog import STAMP, Catalog
 from kit.engines.entries import CatalogEntry, TableEntry, ViewEntry, update
@@ -52,6 +53,7 @@ class StageOptions:
     full_refresh: bool
     backfill: bool
     on_new_definition: Literal["stop", "keep", "reset"]
+    session: Any = None  # a Snowpark session of the user's
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,9 @@ class Workspace(Reader):
         self, project: Project, target: Target, name: str, run: RunContext | None, options: StageOptions
     ):
         self.name, self.layer, self.run, self.options = name, name.partition("/")[0], run, options
-        super().__init__(project, target, self.layer, f"kit run={run.id if run else 'none'} stage={name}")
+        tag = f"kit run={run.id if run else 'none'} stage={name}"
+        warehouse = open_warehouse(project, target, self.layer, tag, stage=name, session=options.session)
+        super().__init__(project, target, warehouse)
         self.inputs = GateInputs(self.translate, options.params)
         self.lock = threading.RLock()  # sources read in parallel, and all else takes turns
         self.drafts: dict[str, Drafted] = {}
