@@ -1,21 +1,41 @@
 """What both directions of translation share: the types in a query, and the walk that applies bridges."""
 
+import os
+import re
+import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import duckdb
 from sqlglot import exp
 from sqlglot.errors import SqlglotError, UnsupportedError
 from sqlglot.optimizer.qualify import qualify
-from sqlglot.optimizer.scope import Scope, traverse_scope
+from sqlglot.optimizer.resolver import Resolver
+from sqlglot.optimizer.scope import Scope, find_all_in_scope, traverse_scope
 from sqlglot.schema import MappingSchema
 
 from kit.engines.base import Shape
 from kit.engines.duckdb.dialect import DuckDBDialect
-from kit.query.translate.compiler import Node, render, table_of
+from kit.query.translate.compiler import render
+from kit.query.translate.nodes import Node, drop_layers, table_of
 from kit.values import types
 
 DUCKDB = DuckDBDialect()
+_STORED = {
+    "JSON": types.JSON,
+    "UBIGINT": types.decimal(20, 0),
+    "U?(TINY|SMALL)INT|U?INTEGER|BIGINT|HUGEINT": types.INTEGER,
+    "DOUBLE": types.DOUBLE,
+    "VARCHAR": types.TEXT,
+    "TIMESTAMP": types.TIMESTAMP,
+    "TIMESTAMP WITH TIME ZONE": types.INSTANT,
+    "BOOLEAN": types.BOOLEAN,
+    "BLOB": types.BINARY,
+    "DATE": types.DATE,
+    "TIME": types.TIME,
+    '"NULL"': types.NULL,
+}
 # Functions, by sqlglot's name, that mean the same on both engines or that sqlglot itself bridges.
 _ALIKE = """
 Abs Acos And AnyValue ArgMax ArgMin Ascii Asin Atan Atan2 Case Cbrt Ceil Chr Coalesce Contains Corr Cos Count CovarPop
@@ -40,26 +60,42 @@ class Binder:
 
     def __init__(self, shape_of: Callable[[str], Shape | None]) -> None:
         self.shape_of = shape_of
-        self.connection = duckdb.connect(config={"enable_external_access": False, "threads": 1})
 
     def describe(self, query: Node) -> dict[str, str]:
         def empty(table: str) -> str | None:
             shape = self.shape_of(table)
             return (shape and DUCKDB.project("(SELECT 1)", {}, shape)) or None
 
-        described = self.connection.execute(
-            f"DESCRIBE FROM ({render(query.copy(), DUCKDB, empty)})"
-        ).fetchall()
-        return {name.lower(): type_ for name, type_, *_ in described}
+        text = render(query.copy(), DUCKDB, empty)
+        connection, lock = _connection(os.getpid())
+        with lock:
+            bound = connection.sql(f"FROM ({text})")
+            return {name.lower(): str(type_) for name, type_ in zip(bound.columns, bound.types, strict=True)}
 
-    def schema(self, query: Node) -> dict[str, Any] | None:
+    def schema(self, query: Node) -> dict[str, str] | None:
+        """DuckDB's name for the type of each column, or None where only the warehouse can tell."""
+        if any(not pivot.args.get("unpivot") for pivot in query.find_all(exp.Pivot)):
+            return None  # its columns may come from the rows
         try:
-            return {name: _ibis_type(type_) for name, type_ in self.describe(query).items()}
+            described = self.describe(query)
         except (duckdb.Error, UnsupportedError):
             return None  # the warehouse will say what is wrong
+        return {name: "BIGINT" if type_ == "HUGEINT" else type_ for name, type_ in described.items()}  # a sum
 
-    def close(self) -> None:
-        self.connection.close()
+
+@cache
+def _connection(process: int) -> tuple[duckdb.DuckDBPyConnection, threading.Lock]:
+    """One for each process, since a forked child can use neither its parent's connection nor its lock."""
+    connection = duckdb.connect(config={"enable_external_access": False, "threads": 1})
+    connection.execute("SET python_enable_replacements = false")
+    return connection, threading.Lock()
+
+
+def stored_type(duckdb_type: str) -> str | None:
+    """The one of `kit.values.types` for a plain type of DuckDB's; None for any other."""
+    if size := re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", duckdb_type):
+        return types.decimal(int(size[1]), int(size[2]))
+    return next((type_ for names, type_ in _STORED.items() if re.fullmatch(names, duckdb_type)), None)
 
 
 def qualified(tree: Node, dialect: str, shape_of: Callable[[str], Shape | None]) -> Node:
@@ -69,6 +105,7 @@ def qualified(tree: Node, dialect: str, shape_of: Callable[[str], Shape | None])
             name.replace(exp.Literal.string(name.name))  # an object's key keeps its case
         else:
             name.args.update(this=name.name.lower(), quoted=True)
+    drop_layers(tree)
     columns: dict[str, object] = {}
     common = {cte.alias for cte in tree.find_all(exp.CTE)}
     for table in tree.find_all(exp.Table):
@@ -76,21 +113,59 @@ def qualified(tree: Node, dialect: str, shape_of: Callable[[str], Shape | None])
             columns[name] = dict.fromkeys(shape, "unknown")
             table.set("alias", table.args.get("alias") or exp.TableAlias(this=table.this.copy()))
             _rename(table, None, name)  # sqlglot's schema cannot mix names with a layer and without
-    for column in tree.find_all(exp.Column):
-        column.set("db", None)
     for values in tree.find_all(exp.Values) if dialect == "snowflake" else ():
         if not values.alias_column_names:
             names = [f"column{place + 1}" for place in range(len(values.expressions[0].expressions))]
             exp.alias_(values, values.alias or "kit_values", table=names, quoted=True, copy=False)
     schema = MappingSchema(columns, dialect=dialect, normalize=False)
     try:
+        shadowed = _set_aside_aliases(tree)
         tree = qualify(tree, dialect=dialect, schema=schema, validate_qualify_columns=False)
+        if shadowed:
+            _resolve_aliases(tree, schema)
     except (SqlglotError, ValueError) as error:
         raise UnknownError(f"its columns could not be told apart ({error})") from None
     for table in tree.find_all(exp.Table):
         if table.name in columns and "." in table.name:
             _rename(table, *table.name.split(".", 1))
     return tree
+
+
+def _set_aside_aliases(tree: Node) -> bool:
+    """Hide from sqlglot each name in QUALIFY or HAVING that is an alias: it would not try a column first."""
+    found = False
+    for clause in tree.find_all(exp.Qualify, exp.Having):
+        aliases = {field.alias for field in clause.parent.expressions}
+        for column in list(find_all_in_scope(clause, exp.Column)):
+            if not column.table and column.name in aliases:
+                column.replace(exp.Var(this=column.name)).meta["alias"] = found = True
+    return found
+
+
+def _resolve_aliases(tree: Node, schema: MappingSchema) -> None:
+    """A column wins over an alias, unless HAVING names it outside an aggregate and it is no key of the group."""
+    for scope in traverse_scope(tree):
+        select = scope.expression
+        for name in [node for node in find_all_in_scope(select, exp.Var) if node.meta.get("alias")]:
+            table = Resolver(scope, schema, infer_schema=False).get_table(name.name)
+            column = table and exp.column(name.name, table.name, quoted=True)
+            ungrouped = isinstance(name.find_ancestor(exp.Having, exp.Qualify, exp.AggFunc), exp.Having)
+            if not column or (ungrouped and column not in _group_keys(select)):
+                value = next(field.this for field in select.selects if field.alias == name.name).copy()
+                column = (
+                    exp.paren(value) if isinstance(value, exp.Binary | exp.Unary | exp.Predicate) else value
+                )
+            name.replace(column)
+
+
+def _group_keys(select: Node) -> list[Node]:
+    """With its bare columns, which GROUP BY ALL makes keys."""
+    group = select.args.get("group") or exp.Group()
+    lists = (exp.Group, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Tuple, exp.Paren)
+    return [
+        *group.walk(prune=lambda node: not isinstance(node, lists)),
+        *(f.unalias() for f in select.selects),
+    ]
 
 
 def _rename(table: Node, layer: str | None, name: str) -> None:
@@ -101,12 +176,6 @@ def _rename(table: Node, layer: str | None, name: str) -> None:
 def _some(duckdb_type: str) -> str:
     """A value of the type. A constant null would make a function of it lose its own type."""
     return f"(SELECT CAST(NULL AS {duckdb_type}))"
-
-
-def _ibis_type(duckdb_type: str) -> Any:
-    from kit.engines.ibis_internals import DuckDBType
-
-    return DuckDBType.from_string("BIGINT" if duckdb_type == "HUGEINT" else duckdb_type)  # a sum, as in Ibis
 
 
 class Bridge:
@@ -139,11 +208,11 @@ class Bridge:
             if node.name.lower() in ("hash", "random"):
                 raise UnsupportedError(f"each engine has its own {node.name}; use md5 or sha1")
         if method is None:
-            self.refuse_json_operands(node)
             if isinstance(node, exp.Func) and type(node).__name__ not in _ALIKE:
                 raise UnknownError(
                     f"the function {node.name if isinstance(node, exp.Anonymous) else node.sql_name()}"
                 )
+            self.refuse_json_operands(node)
         elif (stand_in := method(node)) is not None:
             self.swap(node, stand_in)
 
@@ -152,6 +221,9 @@ class Bridge:
 
     def on_typeof(self, node: Node) -> None:
         raise UnsupportedError("each engine has its own names for types")
+
+    def on_pivot(self, node: Node) -> None:
+        raise UnknownError("UNPIVOT" if node.args.get("unpivot") else "PIVOT")
 
     def refuse_json_operands(self, node: Node) -> None:
         if isinstance(node, _TAKE_JSON) or not isinstance(
@@ -173,8 +245,12 @@ class Bridge:
 
     def type_of(self, node: Node) -> str:
         """One of `kit.values.types`."""
-        dtype = _ibis_type(self.duckdb_type(node))
-        return "interval" if dtype.is_interval() else types.stored_type(dtype)
+        found = self.duckdb_type(node)
+        if found.endswith("]") or found.startswith(("STRUCT(", "MAP(")):
+            return types.JSON
+        if type_ := stored_type(found) or {"INTERVAL": "interval", "UUID": types.TEXT}.get(found):
+            return type_
+        raise UnknownError(f"a value of the type {found}")
 
     def duckdb_type(self, node: Node, scope: Scope | None = None) -> str:
         """Bind the expression alone, with a value of its type for each column and subquery in it."""

@@ -1,19 +1,22 @@
 """Ibis expressions and sqlglot trees as the warehouse's SQL."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 import sqlglot
 from sqlglot import ErrorLevel, UnsupportedError, exp
 
 from kit.engines.dialect import Dialect
-from kit.query.translate.nodes import SPLICE, Node, spliced, table_of
+from kit.query.translate.nodes import SPLICE, Node, drop_layers, spliced, table_of
 
 _IN_UTC = "due to timezone handling"  # sqlglot's warning does not apply: every session is in UTC
 
 
-def make_compiler(dialect: Dialect, queries: Mapping[str, exp.Query]) -> Any:
-    """Ibis's compiler for the engine, taught `kit.pick` and the queries that were already translated."""
+def make_compiler(dialect: Dialect, queries: Mapping[str, exp.Query], portable: bool = True) -> Any:
+    """Ibis's compiler for the engine, taught `kit.pick` and the queries that were already translated.
+
+    With `portable`, it refuses what would give other values on the other engine.
+    """
     from ibis.common.exceptions import UnsupportedOperationError
 
     if dialect.engine == "snowflake":
@@ -35,12 +38,10 @@ def make_compiler(dialect: Dialect, queries: Mapping[str, exp.Query]) -> Any:
                 return exp.select("*").from_(queries[query].subquery("recursive_rows")).subquery()
             return queries[query].subquery()
 
-        def visit_Hash(self, op: Any, **_: Any) -> NoReturn:
-            raise UnsupportedOperationError(
-                f"{type(op).__name__.lower()}() differs between DuckDB and Snowflake."
-            )
-
-        visit_TypeOf = visit_Hash
+        def visit_node(self, op: Any, **parts: Any) -> Node:
+            if portable and (name := type(op).__name__.lower()) in ("hash", "typeof"):
+                raise UnsupportedOperationError(f"{name}() differs between DuckDB and Snowflake.")
+            return super().visit_node(op, **parts)
 
     return Compiler()
 
@@ -48,6 +49,7 @@ def make_compiler(dialect: Dialect, queries: Mapping[str, exp.Query]) -> Any:
 def render(tree: Node, dialect: Dialect, stand_in: Callable[[str], str | None]) -> str:
     """The SQL of `tree`, which is used up. Each table for which `stand_in` has a SELECT gives way to it."""
     list_tuples(tree)
+    drop_layers(tree)
     own = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     for table in list(tree.find_all(exp.Table)):
         name = table_of(table)
@@ -56,8 +58,6 @@ def render(tree: Node, dialect: Dialect, stand_in: Callable[[str], str | None]) 
                 table.set("alias", exp.TableAlias(this=table.this.copy()))
             table.set("db", None)
             table.set("this", exp.var(f"({select})"))
-    for column in tree.find_all(exp.Column):
-        column.set("db", None)
     if dialect.engine == "snowflake":
         for identifier in tree.find_all(exp.Identifier):
             identifier.set("this", identifier.name.upper())

@@ -26,3 +26,11 @@ def table_of(table: exp.Table) -> str | None:
     if not isinstance(table.this, exp.Identifier) or table.catalog:
         return None
     return ".".join(part.name for part in table.parts).lower()
+
+
+def drop_layers(tree: Node) -> None:
+    """`layer.table.column` as `table.column`. Other long names are paths into a struct, and stay."""
+    for column in [column for column in tree.find_all(exp.Column) if column.db]:
+        layer, table, *_ = column.parts
+        if f"{layer.name}.{table.name}".lower() in map(table_of, tree.find_all(exp.Table)):
+            column.set(layer.arg_key, None)

@@ -1,12 +1,11 @@
 """Users' SQL, from the dialect it was written in to the warehouse's.
 
-A query means what it means in its own dialect. It is always bridged to the other engine, even to run on
-its own, so that SQL which would silently differ is refused on both.
+A query means what it means in its own dialect. It crosses to the other engine only where each of its parts
+has a bridge.
 """
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from typing import Any
 
 import sqlglot
@@ -18,7 +17,7 @@ from kit.project.errors import ConfigError, nearest
 from kit.query.translate.binder import Binder, UnknownError, qualified
 from kit.query.translate.from_duckdb import FromDuckDB
 from kit.query.translate.from_snowflake import FromSnowflake
-from kit.query.translate.nodes import Node
+from kit.query.translate.nodes import Node, drop_layers
 from kit.query.translate.parameters import bind, spelt_for
 from kit.values.names import free_name, snake_case
 
@@ -34,40 +33,57 @@ def translate(
     engine: str,
     shape_of: Callable[[str], Shape | None],
     params: Mapping[str, Any] | None = None,
+    portable: bool = True,
 ) -> exp.Query:
-    """One read-only query, ready for `render`. Its `meta["schema"]` has the result's Ibis types, or None."""
+    """One read-only query, ready for `render`. `meta["schema"]` has DuckDB's types for its result, or None.
+
+    With `portable`, SQL that would give other values on the other engine is refused on its own too.
+    """
     tree = _parse(spelt_for(query, written_in), written_in)
     spellings = {
         a.alias.lower(): a.alias for a in tree.find_all(exp.Alias) if a.args["alias"].args.get("quoted")
     }
     bind(tree, written_in, params or {})
-    with closing(Binder(shape_of)) as binder:
-        try:
-            named = qualified(tree.copy(), written_in, shape_of)
-            if _number_repeats(named) and written_in == "snowflake":
-                tree = named.copy()
-            bridged, unknown = _BRIDGES[written_in](binder).bridge(named)
-        except UnsupportedError as error:
-            raise ConfigError(
-                f"This SQL would give different results on DuckDB and Snowflake: {error}.",
-                next_step="Change that part of the query.",
-            ) from None
-        except UnknownError as error:
-            bridged, unknown = None, [str(error)]
-        if unknown and engine != written_in:
-            raise ConfigError(
-                f"This {written_in} SQL has no known equal on {engine}: {unknown[0]}.",
-                next_step=f'Write that part another way, or pass dialect="{engine}" with SQL for this engine.',
-            )
-        for_duckdb = tree if written_in == "duckdb" else None if unknown else bridged
-        schema = for_duckdb and binder.schema(for_duckdb)
-    chosen = tree if engine == written_in else bridged
-    for field in list(chosen.find_all(exp.Alias)) if chosen is bridged else ():
-        if isinstance(field.this, exp.Column) and not field.this.table and field.this.name == field.alias:
-            field.replace(field.this)  # an unknown column: DuckDB would blame the alias that we gave it
-    chosen.meta["schema"] = schema
+    binder = Binder(shape_of)
+    if engine == written_in == "duckdb" and not portable:
+        chosen = for_duckdb = tree
+    else:
+        tree, bridged = _bridged(tree, written_in, engine, binder, portable)
+        chosen = tree if engine == written_in else bridged
+        for_duckdb = tree if written_in == "duckdb" else bridged
+    chosen.meta["schema"] = for_duckdb and binder.schema(for_duckdb)
+    chosen.meta["schema_is_exact"] = engine == "duckdb"
     chosen.meta["spellings"] = spellings  # of quoted aliases, for the names of stored columns
     return chosen
+
+
+def _bridged(tree: Node, written_in: str, engine: str, binder: Binder, portable: bool) -> tuple[Node, Node]:
+    """The query for its own engine, and for the other one. That is None where it is unproven and not needed."""
+    try:
+        named = qualified(tree.copy(), written_in, binder.shape_of)
+        if _number_repeats(named) and written_in == "snowflake":
+            tree = named.copy()
+        bridged, unknown = _BRIDGES[written_in](binder).bridge(named)
+    except UnsupportedError as error:
+        if engine == written_in and not portable:
+            return tree, None
+        raise ConfigError(
+            f"This SQL would give different results on DuckDB and Snowflake: {error}.",
+            next_step="Change that part of the query.",
+        ) from None
+    except UnknownError as error:
+        unknown = [str(error)]
+    if unknown and engine != written_in:
+        raise ConfigError(
+            f"This {written_in} SQL has no known equal on {engine}: {'; '.join(dict.fromkeys(unknown))}.",
+            next_step=f'Write that part another way, or pass dialect="{engine}" with SQL for this engine.',
+        )
+    if unknown:
+        return tree, None
+    for field in list(bridged.find_all(exp.Alias)):
+        if isinstance(field.this, exp.Column) and not field.this.table and field.this.name == field.alias:
+            field.replace(field.this)  # an unknown column: DuckDB would blame the alias that we gave it
+    return tree, bridged
 
 
 def _parse(query: str, written_in: str) -> Node:
@@ -81,8 +97,12 @@ def _parse(query: str, written_in: str) -> Node:
         said = str(error).replace("\x1b[4m", "").replace("\x1b[0m", "")
         raise ConfigError(f"This is not {written_in} SQL: {said}") from None
     found: list[Node] = [one for one in statements if one and not isinstance(one, exp.Semicolon)]
+    found = [
+        exp.select("*").from_(exp.Subquery(this=one)) if type(one) is exp.Pivot else one for one in found
+    ]
     if len(found) != 1 or not _only_reads(tree := found[0]):
         raise ConfigError("Only one SELECT is allowed here.", next_step="Change tables with stage.write.")
+    drop_layers(tree)
     for type_ in tree.find_all(exp.DataType):
         type_.set("this", _ALIKE.get(type_.this, type_.this))
     # Each engine has its own name for a column that was given none.

@@ -104,6 +104,7 @@ SNOWFLAKE = {
 
 @pytest.fixture
 def stage(project):
+    project.configure(targets={"prod": {"engine": "snowflake", "database": "D"}})
     made = kit.stage("raw/t")
     made.write("raw.t", pa.Table.from_pylist([ROW]).append_column("nothing", pa.array([None], pa.string())))
     return made
