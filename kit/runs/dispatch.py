@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,10 +37,12 @@ class Processes:
     def warm(self, files: Iterable[Path]) -> None:
         """Start what these stages' files need, so that it loads while the runner does."""
         suffixes = {file.suffix for file in files}
-        if suffixes - {".sql"}:
-            self.kernels = self.kernels or Kernels(self.project, self.target)
         if ".sql" in suffixes:
             self.workers.warm()
+        if suffixes - {".sql"}:
+            self.kernels = self.kernels or Kernels(self.project, self.target)
+            with collector_paused():
+                import_module("kit.runs.notebooks.execution")  # papermill is slow to import
 
     def close(self) -> None:
         self.workers.close()
@@ -134,8 +137,7 @@ class Dispatcher:
         self.say(summary.stage_line(stage))
         if task.node.is_model:
             return ModelExecution(task.node.file, task.values, context, task.timeout, self.processes.workers)
-        with collector_paused():
-            from kit.runs.notebooks.execution import NotebookExecution  # papermill is slow to import
+        from kit.runs.notebooks.execution import NotebookExecution
 
         assert self.processes.kernels
         file = context.file(f".try{stage.attempts}.ipynb" if stage.earlier else ".ipynb")

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from kit import engines
 from kit.project.config import Project, Schedule, Target, load_project
 from kit.project.context import Options, Outcome
 from kit.project.errors import ConfigError, KitError, nearest
@@ -103,7 +102,8 @@ def run(
                 processes = stack.enter_context(closing(Processes(project, chosen)))
                 processes.warm(files[name] for name in named)
             with collector_paused():
-                from kit.runs.graph import read_graph, select  # it loads while those processes do
+                from kit import engines  # these load while those processes do
+                from kit.runs.graph import read_graph, select
 
                 graph = read_graph(project)
             selected = select(project, graph, names or timetable.stages, upstream, downstream)
