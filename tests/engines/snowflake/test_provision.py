@@ -170,3 +170,49 @@ def test_a_wrong_key_is_named(provisioned):
 
     with pytest.raises(WarehouseError, match="_operator at emulator: it does not accept this private key"):
         kit.connect().table("raw.games")
+
+
+def test_the_loader_cannot_read_a_later_layers_undo_log_even_from_an_earlier_set_up(
+    provisioned, snowflake_admin
+):
+    def loader_reads():
+        return kit.stage("raw/games").warehouse.rows("SELECT n FROM _kit.undo__staging__games")
+
+    for n in (1, 2):
+        provisioned.publish("write", "staging.games", pa.table({"n": [n]}))
+    with pytest.raises(WarehouseError, match="shows no such object"):
+        loader_reads()
+
+    project = load_project()
+    name = project.target().database
+    snowflake_admin.cursor().execute(
+        f"GRANT OWNERSHIP ON ALL TABLES IN SCHEMA {name}._KIT TO ROLE {name}_STATE"
+    )
+    assert loader_reads() == [(1,)]
+    Provisioning(project, project.target()).apply()
+    with pytest.raises(WarehouseError, match="shows no such object"):
+        loader_reads()
+    provisioned.publish("write", "staging.games", pa.table({"n": [3]}))
+
+
+def test_what_others_have_set_up_stays(local, emulator, snowflake_target):
+    target = snowflake_target() | {"warehouse": "SHARED_WH", "provision": {"retention_days": 7}}
+    local.configure(targets={"dev": target})
+    admin, name, project = kit.connect().warehouse, target["database"], load_project()
+    for statement in [
+        f"ALTER DATABASE {name} SET DATA_RETENTION_TIME_IN_DAYS = 90",
+        "CREATE WAREHOUSE SHARED_WH AUTO_SUSPEND = 3600",
+        f"GRANT OWNERSHIP ON FUTURE TABLES IN DATABASE {name} TO ROLE OTHERS",
+        "CREATE SCHEMA raw",
+        "CREATE TABLE raw.earlier (n INT)",
+    ]:
+        admin.rows(statement)
+
+    Provisioning(project, project.target()).apply()
+
+    admin.rows("CREATE TABLE raw.later (n INT)")
+    assert [admin.show_one("TABLE", table)["owner"] for table in ("raw.earlier", "raw.later")] == [
+        "OTHERS"
+    ] * 2
+    assert admin.rows(f"SHOW PARAMETERS LIKE 'DATA_RETENTION_TIME_IN_DAYS' IN DATABASE {name}")[0][1] == "90"
+    assert admin.rows("SHOW PARAMETERS LIKE 'AUTO_SUSPEND' IN WAREHOUSE SHARED_WH")[0][1] == "3600"
