@@ -11,7 +11,7 @@ from . import Refused
 
 ADMIN = "ACCOUNTADMIN"
 PASSWORD = "emulator-password"
-TOKEN = "emulator"  # any token that ends so signs in
+TOKEN = "emulator"  # from single sign-on, or cached after it
 
 
 class Access:
@@ -25,9 +25,9 @@ class Access:
 
     def sign_in(self, sent, role):
         """The session's role."""
-        name = (sent.get("LOGIN_NAME") or "").upper()
+        name = sent["LOGIN_NAME"].upper()
         if name not in self.users:
-            if sent.get("PASSWORD") != PASSWORD and not (sent.get("TOKEN") or "").endswith(TOKEN):
+            if sent.get("PASSWORD") != PASSWORD and sent.get("TOKEN") != TOKEN:
                 raise Refused(390100, "Incorrect username or password was specified.", "08001")
             return ADMIN
         key = base64.b64decode(self.users[name].get("RSA_PUBLIC_KEY", ""))

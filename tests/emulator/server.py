@@ -75,9 +75,7 @@ async def login(request):
         role = account.access.sign_in(sent, asked.get("roleName"))
     except Refused as error:
         return failure(error)
-    session = Session(
-        account, (sent.get("LOGIN_NAME") or "WORKLOAD").upper(), role, asked, sent["SESSION_PARAMETERS"]
-    )
+    session = Session(account, sent["LOGIN_NAME"].upper(), role, asked, sent["SESSION_PARAMETERS"])
     session.account_name = sent["ACCOUNT_NAME"].upper()  # accounts differ only in name
     token = secrets.token_urlsafe()
     sessions[token] = session

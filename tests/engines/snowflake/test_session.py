@@ -11,7 +11,8 @@ import pytest
 
 import kit
 from kit.engines import open_warehouse
-from kit.project.config import load_project
+from kit.engines.snowflake.connection import settings_for
+from kit.project.config import LayerAccess, load_project
 from kit.project.errors import WarehouseError
 from kit.runs import claims
 from kit.runs.stopping import Stop
@@ -52,16 +53,15 @@ def test_stages_that_start_together_prompt_once_for_single_sign_on(local, databa
     assert len(prompts) == 1
 
 
-def test_workload_identity_comes_from_variables(local, database, emulator, monkeypatch):
-    import jwt
+def test_workload_identity_comes_from_variables(local, monkeypatch):
+    """The connector sends such a token only to Snowflake's own hosts, so this stops short of signing in."""
+    given = {"account": "a", "authenticator": "WORKLOAD_IDENTITY", "workload_identity_provider": "OIDC"}
+    for key, value in given.items():
+        monkeypatch.setenv(f"SNOWFLAKE_{key.upper()}", value)
+    local.configure(targets={"dev": {"engine": "snowflake", "database": "nhl"}})
+    project = load_project()
 
-    token = jwt.encode({"iss": "ci", "sub": "job"}, None, "none") + "emulator"
-    settings = {"authenticator": "WORKLOAD_IDENTITY", "workload_identity_provider": "OIDC", "token": token}
-    for key, value in (emulator.address | settings).items():
-        monkeypatch.setenv(f"SNOWFLAKE_CONNECTIONS_CI_{key.upper()}", str(value))
-    local.configure_target(connection="ci")
-
-    assert ask() == 42
+    assert settings_for(project, project.target(), LayerAccess()) == given
 
 
 def test_a_blocked_upload_says_so_and_keeps_the_other_drafts(local, database):

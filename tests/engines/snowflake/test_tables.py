@@ -154,7 +154,7 @@ def test_a_commit_that_the_session_does_not_see_yet_is_still_a_conflict(local, a
     stage.warehouse.rows("EMULATE LAG 2")
     local.load("raw.t", [{"id": 2}], mode="merge", key="id")
 
-    with pytest.raises(ConflictError, match="Another run changed raw.t"):
+    with pytest.raises(ConflictError, match=r"Another run changed raw\.t"):
         stage.publish()
     assert local.rows("raw.t") == [(1,), (2,)]
 
