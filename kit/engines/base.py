@@ -201,7 +201,7 @@ class Warehouse(ABC):
 
     def comment(self, table: str) -> str:
         """A table's comment, from an engine that can give it without computing."""
-        raise NotImplementedError
+        raise WarehouseError(f"The comment of {table} cannot be read on {self.target.engine}.")
 
     def drop(self, name: str, view: bool = False) -> None:
         self.rows(f"DROP {'VIEW' if view else 'TABLE'} IF EXISTS {self.dialect.table(name)}")

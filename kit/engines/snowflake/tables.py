@@ -328,10 +328,10 @@ class SnowflakeTables(SnowflakeSession):
         # By name, since a view takes `*` by position, and a retyped column moves to its table's end.
         digest = hashlib.sha256(repr((select, columns)).encode()).hexdigest()[:16]
         query = f'SELECT {sql.names(columns)} FROM ({select}) AS "KIT_{digest.upper()}"'
-        if was and digest.upper() in was["text"]:
+        if was and digest.upper() in (was["text"] or ""):
             return
         if was and (protected := policies.attached(self, [view])[view]):
-            if select in was["text"]:
+            if select in (was["text"] or ""):
                 return
             policies.refuse_loss(view, protected, [WHOLE])
         shared = any(view in map(str.lower, share.views) for share in self.target.provision.shares.values())

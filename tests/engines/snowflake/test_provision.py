@@ -10,6 +10,7 @@ import kit
 from kit.engines.snowflake.provision import JOBS, Provisioning
 from kit.project.config import load_project
 from kit.project.errors import ConfigError, WarehouseError
+from tests.support import expect
 
 EVERYTHING = {
     "retention_days": 7,
@@ -216,3 +217,23 @@ def test_what_others_have_set_up_stays(local, emulator, snowflake_target):
     ] * 2
     assert admin.rows(f"SHOW PARAMETERS LIKE 'DATA_RETENTION_TIME_IN_DAYS' IN DATABASE {name}")[0][1] == "90"
     assert admin.rows("SHOW PARAMETERS LIKE 'AUTO_SUSPEND' IN WAREHOUSE SHARED_WH")[0][1] == "3600"
+
+
+def test_a_masked_role_reads_no_clear_value_from_the_kits_copies(provisioned):
+    def publish(**columns):
+        provisioned.publish("write", "raw.people", pa.table({"id": [1, 2], **columns}), key="id")
+
+    publish(email=["a@x", "b@x"], goals=[1, 1])
+    loader, transformer = kit.stage("raw/people").warehouse, kit.stage("staging/people").warehouse
+    shown = f"CASE WHEN CURRENT_ROLE() = '{loader.target.database}_LOADER' THEN v ELSE '***' END"
+    loader.rows(f"CREATE MASKING POLICY raw.mask AS (v STRING) RETURNS STRING -> {shown}")
+    loader.rows("ALTER TABLE raw.people MODIFY COLUMN email SET MASKING POLICY raw.mask")
+    provisioned.configure(project={"max_quarantine": 1})
+    at_most = expect("expect_column_values_to_be_between", column="goals", max_value=5, on_fail="quarantine")
+    provisioned.suite("raw.people", at_most)
+
+    publish(email=["c@x", "d@x"], goals=[2, 9])
+
+    copies = "SELECT email FROM _kit.undo__raw__people UNION ALL SELECT email FROM _kit.held__raw__people"
+    assert sorted(loader.rows(copies)) == [("a@x",), ("d@x",)]
+    assert transformer.rows(copies) == [("***",)] * 2
