@@ -36,7 +36,8 @@ class Audit:
         self.received += saved.received
         self._pages += 1
         self.seen.update(saved.seen)
-        self.totals += [] if saved.total is None else [saved.total]
+        if saved.total is not None and [saved.total] != self.totals[-1:]:
+            self.totals.append(saved.total)
         if saved.keys:
             keys = saved.keys.split(SEPARATOR)
             self._hashes.extend(map(hash, set(keys)))

@@ -15,7 +15,7 @@ from kit.sources import paths
 from kit.sources.batch import SEPARATOR
 from kit.sources.calls import call
 from kit.sources.naming import Names
-from kit.sources.rest import signs
+from kit.sources.rest import signs, template
 from kit.sources.rest.audit import Audit, Miscounts, UnsoundPagesError
 from kit.sources.rest.client import Session, means_empty
 from kit.sources.rest.endpoint import Endpoint
@@ -173,8 +173,12 @@ class Fetcher:
         if not (stream.key and page.count):
             return b""
         original = {new: old for old, new in stream.rename.items()}
-        places: list[Any] = [Names().locate(original.get(name, name), batch.columns) for name in stream.key]
-        if not all(places) or stream.add.keys() & stream.key:
+        fixed = {
+            n for n, value in stream.add.items() if not (callable(value) or template.names(value, "record"))
+        }
+        names = [name for name in stream.key if name not in fixed]
+        places: list[Any] = [Names().locate(original.get(name, name), batch.columns) for name in names]
+        if not all(places) or stream.add.keys() & names:
             places = [(field, ()) for field in batch.columns]
         columns = [
             batch.raw(*place) if place[1] else batch.columns[place[0]].split(SEPARATOR) for place in places

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -73,6 +74,7 @@ class RateLimiter:
         self._changed = threading.Condition()
         self._active = 0
         self._remaining: int | None = None  # in the API's current window
+        self._lowest_said = sys.maxsize  # by any answer since `_counted_at`
         self._next_at = self._paused_until = self._reset_at = self._counted_at = self._halved_at = 0.0
         self._must_probe, self._probing_until = True, 0.0
 
@@ -120,15 +122,22 @@ class RateLimiter:
         with self._changed:
             now, self._probing_until = time.monotonic(), 0
             if remaining is not None and reset is not None:
-                remaining = max(0, remaining - (self._active - 1))  # the others may not be counted yet
-                if self._remaining is None or sent_at > self._counted_at:
-                    self._remaining, self._counted_at = remaining, now
-                # A late answer from the window before must not end this one.
-                self._remaining = min(remaining, self._remaining)
-                self._reset_at, self._must_probe = max(self._reset_at, now + reset), False
+                self._count(remaining, now + reset, sent_at)
             if asked is not None:
                 self._paused_until = max(self._paused_until, now + asked)
         return asked
+
+    def _count(self, said: int, reset_at: float, sent_at: float) -> None:
+        """Answers come out of order. One may raise the count only if it was sent after the last that did."""
+        is_new_window = self._remaining is None or reset_at > self._reset_at + 1
+        lowest = said if is_new_window else min(said, self._lowest_said)
+        remaining = max(0, lowest - (self._active - 1))  # the others may not be counted yet
+        if self._remaining is None or sent_at > self._counted_at:
+            self._remaining, self._counted_at, self._lowest_said = remaining, time.monotonic(), sys.maxsize
+        else:
+            self._remaining, self._lowest_said = min(remaining, self._remaining), lowest
+        # A late answer from the window before must not end this one.
+        self._reset_at, self._must_probe = max(self._reset_at, reset_at), False
 
     def record_success(self) -> None:
         with self._changed:
