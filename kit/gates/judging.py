@@ -6,6 +6,7 @@ from typing import Any
 
 from kit.display.blocks import Grid
 from kit.engines.base import Warehouse
+from kit.engines.catalog import Catalog
 from kit.gates.builtin import built_in_checks
 from kit.gates.checks import EVALUATION_ERRORS, Aggregates, Check, Finding, NeedsLibraryError, Rule, explain
 from kit.gates.dependencies import tables_of
@@ -15,11 +16,13 @@ from kit.gates.expectations.parameters import fill
 from kit.gates.expectations.registry import TYPES
 from kit.gates.expectations.scope import Scope, all_of, relation
 from kit.gates.gx import fallback
+from kit.gates.masking import mask_verdict
 from kit.gates.subject import Subject
 from kit.gates.suite import QUERY, REFERENCES, Expectation, Suite, own_arguments
 from kit.gates.values import plain
 from kit.gates.verdict import SHOWN_ROWS, ExpectationResult, Verdict
 from kit.project.errors import WarehouseError
+from kit.query.personal import Marks
 from kit.values.names import REASON, names
 
 MAX_SAMPLES = 200
@@ -92,7 +95,10 @@ def judge(warehouse: Warehouse, subject: Subject, suite: Suite | None) -> Verdic
             checks.append(_check(warehouse, subject, suite, judged[-1], built))
         for entry, finding in zip(judged, _run_together(warehouse, checks), strict=True):
             entry.finding = finding
-        return Verdict(subject.table, suite, judged, _held_sample(warehouse, subject, suite), subject.held)
+        verdict = Verdict(subject.table, suite, judged, _held_sample(warehouse, subject, suite), subject.held)
+        if warehouse.project.settings.personal:
+            mask_verdict(verdict, subject, subject.marks or Marks(Catalog.read(warehouse)))
+        return verdict
 
 
 def _held_sample(warehouse: Warehouse, subject: Subject, suite: Suite | None) -> Grid | None:

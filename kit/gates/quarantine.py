@@ -22,6 +22,8 @@ def with_reasons(warehouse: Warehouse, subject: Subject, suite: Suite) -> str:
             if not warehouse.rows(f"SELECT 1 FROM {source} LIMIT 1"):
                 continue  # no row came in, and so perhaps no column
             cause = f"{expectation.label} ({suite.file}) cannot be evaluated: {explain(error)}"
+            if warehouse.project.settings.personal:  # its later lines may quote a value
+                cause = cause.partition("\n")[0]
             raise GateError(f"{subject.table} failed its gate: {cause}", "", "Correct the suite.") from None
         parts.append(f"CASE WHEN {fails} THEN {dialect.string(f'; {expectation.label}')} ELSE '' END")
     reason = f"NULLIF(SUBSTR({' || '.join(parts)}, 3), '')" if parts else dialect.null("string")

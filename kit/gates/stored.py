@@ -16,6 +16,7 @@ from kit.gates.subject import Subject
 from kit.gates.suite import Suite, load_suite
 from kit.project.config import Project
 from kit.project.errors import ConfigError, GateError, WarehouseError, nearest
+from kit.query.personal import Marks
 from kit.values.names import table_name
 
 
@@ -54,6 +55,7 @@ def stored_subject(connection: Connection, catalog: Catalog, name: str) -> Subje
         allow_empty=entry.allow_empty,
         parameters=warehouse.target.params,
         translate=connection.translate,
+        marks=Marks(catalog),
     )
 
 

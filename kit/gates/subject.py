@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from kit.query.personal import Marks
+
 
 @dataclass(frozen=True, kw_only=True)
 class Subject:
@@ -28,6 +30,7 @@ class Subject:
     added: str | None = None  # the inserted and updated rows; None where every row must be judged
     memo: Any = None  # `Verdict.memo` of the last publish: what is known of the rows that stay
     parameters: Mapping[str, Any] = field(default_factory=dict)  # for {"$PARAMETER": ...}
+    marks: Marks | None = None  # by default those of the stored tables
     written_later: Callable[[str], bool] = lambda table: False  # checks that read such a table are deferred
     # Turns a user's query, in the project's sql_dialect, into the warehouse's, with each `layer.table`
     # as it will look. The second argument gives further names and the SELECTs that they stand for.
