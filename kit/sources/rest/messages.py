@@ -1,10 +1,8 @@
 """A request, and the page that answers it."""
 
-import codecs
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from decimal import Decimal
@@ -14,8 +12,6 @@ from urllib.parse import parse_qs, quote, unquote_plus, urlencode, urljoin, urls
 
 import msgspec
 from msgspec import Raw
-from requests.structures import CaseInsensitiveDict
-from requests.utils import get_encoding_from_headers
 
 from kit.project.errors import ConfigError, SourceError
 from kit.project.secrets import MASK, scrub
@@ -146,6 +142,7 @@ class Page:
     status: int
     headers: Mapping[str, str]  # names in any case
     content: bytes
+    encoding: str | None = None  # the codec that the response names
     format: str | None = None
     verdict: str | None = None  # "ignore" or "accept", where the stream's `ignore` or `on_response` said so
     redirects: tuple[int, ...] = ()  # the statuses that led here
@@ -154,14 +151,7 @@ class Page:
     batch: Batch = field(default_factory=lambda: Batch(0, {}))
     lists: Sequence[int] = ()  # their lengths, where a `*` in the path found several
     upcoming: Request | None = None  # for the next page
-
-    @property
-    def encoding(self) -> str | None:
-        """The charset that the response names. As in a browser, an unknown one counts as none."""
-        if "charset" in self.headers.get("Content-Type", "").lower():
-            with suppress(LookupError):
-                return codecs.lookup(get_encoding_from_headers(CaseInsensitiveDict(self.headers)) or "").name
-        return None
+    _members: dict[str, Raw] | None = field(default=None, init=False)
 
     @property
     def ignored(self) -> bool:
@@ -171,9 +161,16 @@ class Page:
     def document(self) -> Raw:
         return formats.whole(self)
 
-    @cached_property
+    @property
     def members(self) -> dict[str, Raw]:
-        return paths.members(self.document)
+        document = self.document  # reading it may set the members
+        if self._members is None:
+            self._members = paths.members(document)
+        return self._members
+
+    @members.setter
+    def members(self, members: dict[str, Raw]) -> None:
+        self._members = members
 
     @cached_property
     def body(self) -> Any:

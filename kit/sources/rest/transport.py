@@ -3,11 +3,13 @@
 It is used at the level of its adapter, since a whole `requests.Session` takes twice the CPU for each request.
 """
 
+import codecs
 import logging
 import ssl
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from http.cookiejar import CookieJar
 from itertools import chain
 from pathlib import Path
@@ -112,7 +114,7 @@ class Transport:
         try:
             if "Set-Cookie" in raw.headers:
                 extract_cookies_to_jar(cookies, prepared, raw)
-            page = Page(request, url, raw.status, raw.headers, b"")
+            page = Page(request, url, raw.status, raw.headers, b"", _encoding(raw.headers))
             if into and page.status < 300:
                 into.seek(0)
                 into.truncate()
@@ -170,6 +172,14 @@ def _prepared(request: Request, url: str, headers: Mapping[str, Any]) -> request
     prepared.body = body.encode() if isinstance(body, str) else body
     prepared.prepare_content_length(prepared.body)
     return prepared
+
+
+def _encoding(headers: Any) -> str | None:
+    """The charset that a response names. As in a browser, an unknown one counts as none."""
+    if "charset" in headers.get("Content-Type", "").lower():
+        with suppress(LookupError):
+            return codecs.lookup(requests.utils.get_encoding_from_headers(headers) or "").name
+    return None
 
 
 def _body(raw: urllib3.HTTPResponse) -> Iterable[bytes]:
