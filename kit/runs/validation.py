@@ -1,6 +1,7 @@
 """What `kit check` and `kit run --dry-run` find without running a stage: syntax errors, and SQL that names a
 table or a column that its inputs lack. SQL runs on empty copies of those inputs."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from kit import engines
 from kit.project.config import Project, Target
 from kit.project.errors import ConfigError, KitError
+from kit.query.translate.sql import translate
 from kit.runs import summary
 from kit.runs.discovery import layer_of
 from kit.runs.graph import Graph, read_graph
@@ -19,22 +21,27 @@ from kit.stages.models import Model
 
 
 def validate(project: Project, target_name: str | None = None) -> None:
-    """Check every stage of the project."""
+    """Check every stage of the project, and that its SQL runs on every target's engine."""
     graph, target = read_graph(project), project.target(target_name)
     # A notebook's parameters may need secrets, which a check should not.
     models = prepare(project, target, [node for node in graph.values() if node.is_model], {})
     tasks = {name: models.get(name) or Task(node, {}) for name, node in graph.items()}
-    validate_tasks(project, target, graph, tasks, summary.say)
+    validate_tasks(project, target, graph, tasks, summary.say, project.targets.values())
 
 
 def validate_tasks(
-    project: Project, target: Target, graph: Graph, tasks: dict[str, Task], say: summary.Say
+    project: Project,
+    target: Target,
+    graph: Graph,
+    tasks: dict[str, Task],
+    say: summary.Say,
+    also_for: Iterable[Target] = (),
 ) -> None:
     """Raise one error for all that is wrong with these stages, which are in the graph's order."""
     problems = [task.node.usage.error.cause for task in tasks.values() if task.node.usage.error]
     if any(task.node.usage.models for task in tasks.values()):
         with engines.sharing(), Connection(project, target) as stored:
-            trial = _Trial(stored, graph, say)
+            trial = _Trial(stored, graph, say, {each.engine for each in (target, *also_for)})
             for task in tasks.values():
                 problems += trial.check(task)
         if trial.unchecked:
@@ -48,8 +55,8 @@ def validate_tasks(
 
 
 class _Trial:
-    def __init__(self, stored: Connection, graph: Graph, say: summary.Say) -> None:
-        self.stored, self.graph, self.say = stored, graph, say
+    def __init__(self, stored: Connection, graph: Graph, say: summary.Say, run_on: set[str]) -> None:
+        self.stored, self.graph, self.say, self.run_on = stored, graph, say, run_on
         self.scratch = Scratch(stored.project, stored.target)
         self.known: dict[str, bool] = {}  # for each table met: whether the scratch has its columns
         self.unchecked: list[str] = []
@@ -62,6 +69,7 @@ class _Trial:
             try:
                 if self._has_inputs(task, model):
                     self._try(task, model)
+                    self._translate(task, model)
                 elif node.name not in self.unchecked:
                     self.unchecked.append(node.name)
             except KitError as error:
@@ -89,6 +97,16 @@ class _Trial:
             if model.dialect == self.scratch.connection.target.engine or self.stored.target.is_file:
                 raise
             model.expression(self.stored, task.values)  # it may be SQL that only the target's engine has
+
+    def _translate(self, task: Task, model: Model) -> None:
+        """The scratch is a DuckDB, which runs SQL that another target's engine lacks."""
+        project = self.stored.project
+        if all(target.is_file for target in project.targets.values()):
+            return
+        shape_of, values = self.scratch.connection.catalog().shape, model.defaults | task.values
+        for engine in sorted(self.run_on):
+            with model.located():
+                translate(model.query, model.dialect, engine, shape_of, values, portable=True)
 
     def _copy(self, table: str, reader: Model) -> bool:
         """Give the scratch an empty table with the stored one's columns, if there is one."""

@@ -80,7 +80,7 @@ class Model:
     def expression(self, reader: Any, values: Mapping[str, Any]) -> Any:
         """The query as an Ibis table, from a stage or a connection."""
         bound = self._bound(values)
-        with self._located():
+        with self.located():
             return reader.sql(self.query, self.dialect, params=bound)
 
     def draft(self, stage: Any, values: Mapping[str, Any]) -> Any:
@@ -89,7 +89,7 @@ class Model:
         self._check_options(method)
         options = {name: bound.get(_parameter_in(value), value) for name, value in self.options.items()}
         rows = self.expression(stage, values)
-        with self._located():
+        with self.located():
             drafted = method(self.table, rows, **options)
             # An empty text takes away a description that is no longer in the model.
             comments = self._comments()
@@ -145,7 +145,7 @@ class Model:
         return found
 
     @contextmanager
-    def _located(self) -> Iterator[None]:
+    def located(self) -> Iterator[None]:
         """Engines give no line for a wrong name, so this takes the first line that has a name they quote."""
         try:
             yield

@@ -214,3 +214,15 @@ def test_advice_names_the_target_and_the_parameters(local):
     with pytest.raises(kit.KitError) as raised:
         kit.run(target="prod", params={"region": "New York", "n": [2]})
     assert "`kit run raw/a --target prod -p 'region=New York' -p 'n=[2]'`" in raised.value.next_step
+
+
+def test_a_check_names_what_another_targets_engine_lacks(local):
+    local.load("raw.docs", [{"doc": {"a": 1}}])
+    model(local, "staging/keys", "select len(json_keys(doc)) as n from raw.docs")
+    assert local.cli("check")[0] == 0
+    local.configure(targets={"prod": {"engine": "snowflake", "connection": "absent", "database": "SHOP"}})
+
+    code, said = local.cli("check")
+
+    assert (code, "keys.sql, line 1: " in said, "json_keys" in said.lower()) == (2, True, True)
+    assert local.cli("run", "--dry-run")[0] == 0
