@@ -36,15 +36,17 @@ def newest_rows(warehouse: Warehouse, draft: Draft) -> str:
         rank.append(f"COALESCE(r.{sql.name(DELETED)}, FALSE)")
     by_key = f"PARTITION BY {sql.names(key, 'r')} ORDER BY"
     tier = f"RANK() OVER ({by_key} {', '.join(rank)})" if rank else "1"
+    peers = [name for name in (*key, draft.order, FILE) if name and name in draft.shape]
     ranked = warehouse.materialize(
         f"SELECT r.{sequence}, ROW_NUMBER() OVER ({by_key} {', '.join([*rank, f'r.{sequence} DESC'])}) AS kit_place, "
+        f"COUNT(*) OVER (PARTITION BY {sql.names(peers, 'r')}) AS kit_peers, "
         f"{tier} AS kit_rank FROM {draft.rows} AS r JOIN "
         f"(SELECT {sql.names(key)} FROM {draft.rows} AS a GROUP BY {sql.names(key)} HAVING COUNT(*) > 1) AS repeated "
         f"ON {equal(sql, key, 'r', 'repeated')}"
     )
-    tied = f"SELECT 1 FROM {ranked} AS k WHERE kit_rank = 1 AND kit_place > 1 LIMIT 1"
-    if not draft.last_wins and warehouse.rows(tied):
-        _refuse_differing_ties(warehouse, draft, f"(SELECT {sequence} FROM {ranked} AS k WHERE kit_rank = 1)")
+    tied = f"SELECT {sequence} FROM {ranked} AS k WHERE kit_rank = 1 AND kit_peers > 1"
+    if not draft.last_wins and warehouse.rows(f"{tied} LIMIT 1"):
+        _refuse_differing_ties(warehouse, draft, f"({tied})")
     losers = f"(SELECT {sequence} FROM {ranked} AS k WHERE kit_place > 1)"
     return without(sql, draft.rows, losers, [SEQUENCE])
 

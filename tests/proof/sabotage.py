@@ -159,7 +159,7 @@ def _no_gate(warehouse):
     _wrap(
         gates,
         "load_suite",
-        lambda load, project, table: None if "products" in table else load(project, table),
+        lambda load, project, table, *rest: None if "products" in table else load(project, table, *rest),
     )
 
 
