@@ -35,7 +35,7 @@ class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     reads: dict[str, int] = {}  # the version of each table that it was computed from
     code: str | None = None  # a hash of the code that followed `changes`
     query: Definition | None = None
-    in_project: bool = False  # its owner was one of the project's files, not a script
+    in_project: bool | None = None  # its owner was one of the project's files; format 1 does not say
     references: dict[str, str] = {}  # for a column, the `layer.table.column` that holds its values
     descriptions: dict[str, str] = {}  # as given for its columns, and under "" for itself
     memo: Any = None  # the gate's

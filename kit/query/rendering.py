@@ -1,28 +1,14 @@
 """A query's tree as SQL over tables as they will look. Nothing here needs Ibis, which is slow to import."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from kit.engines.base import Warehouse
+from kit.project.config import Project
 from kit.project.errors import ConfigError
-from kit.values import types
 
 StandIn = Callable[[str], str | None]
-# By DuckDB's names. Any other type is left to Ibis.
-_PLAIN = {
-    "BOOLEAN": types.BOOLEAN,
-    "BIGINT": types.INTEGER,
-    "HUGEINT": types.INTEGER,  # a sum, as in Ibis
-    "DOUBLE": types.DOUBLE,
-    "VARCHAR": types.TEXT,
-    "JSON": types.JSON,
-    "DATE": types.DATE,
-    "INTEGER": types.INTEGER,
-    "TIMESTAMP": types.TIMESTAMP,
-    "TIMESTAMP WITH TIME ZONE": types.INSTANT,
-}
 
 
 @dataclass
@@ -32,6 +18,11 @@ class Compiled:
     replaced: set[str] = field(default_factory=set)  # those for which a SELECT stands in
     tree: Any = None
     holds_secret: bool = False
+
+
+def is_portable(project: Project) -> bool:
+    """Whether its queries must mean the same on both engines."""
+    return any(target.engine != "duckdb" for target in project.targets.values())
 
 
 def compile_tree(tree: Any, warehouse: Warehouse, stand_in: StandIn) -> Compiled:
@@ -64,18 +55,12 @@ def result_types(
     """The columns of a translated query, with their Ibis types. `as_stored` allows a stored type in their place."""
     if not (schema := tree.meta.get("schema")):
         return warehouse.describe(compile_tree(tree.copy(), warehouse, stand_in).select)
-    if not all(isinstance(type_, str) for type_ in schema.values()):  # TEMPORARY
-        return schema
-    return {name: (as_stored and _stored(type_)) or _ibis(type_) for name, type_ in schema.items()}
+    from kit.query.translate.binder import stored_type
 
-
-def _stored(duckdb_type: str) -> str | None:
-    if digits := re.fullmatch(r"DECIMAL\((\d+),(\d+)\)", duckdb_type):
-        return types.decimal(int(digits[1]), int(digits[2]))
-    return _PLAIN.get(duckdb_type)
+    return {name: (as_stored and stored_type(type_)) or _ibis(type_) for name, type_ in schema.items()}
 
 
 def _ibis(duckdb_type: str) -> Any:
     from kit.engines.ibis_internals import ibis_type
 
-    return ibis_type("BIGINT" if duckdb_type == "HUGEINT" else duckdb_type)
+    return ibis_type(duckdb_type)

@@ -12,7 +12,7 @@ from kit.engines.entries import ViewEntry
 from kit.project.config import Project, Target
 from kit.project.errors import ConfigError
 from kit.project.system import collector_paused
-from kit.query.rendering import compile_tree
+from kit.query.rendering import compile_tree, is_portable
 from kit.values.names import table_name
 from kit.values.types import stored_type
 
@@ -148,8 +148,9 @@ class Reader:
             return catalog().shape(table)
 
         written_in = dialect or self.project.settings.sql_dialect
+        engine, portable = self.warehouse.dialect.engine, is_portable(self.project)
         return _without(
-            translate(str(query), written_in, self.warehouse.dialect.engine, shape_of, params), hidden
+            translate(str(query), written_in, engine, shape_of, params, portable=portable), hidden
         )
 
 

@@ -22,7 +22,6 @@ def normalized(tree: Node, dialect: Dialect, shape_of: Callable[[str], Shape | N
             table.replace(exp.Subquery(this=table.this.this, alias=table.args["alias"]))
     for select in list(tree.find_all(exp.Select)):
         eliminate_window_clause(select)
-        select.meta["shadowed"] = _shadowed(select)
     for node in tree.find_all(exp.Coalesce):
         node.meta["written"] = True
     try:
@@ -106,27 +105,6 @@ def is_aggregate(node: Node, dialect: Dialect) -> bool:
     while isinstance(node.parent, exp.Filter | exp.IgnoreNulls | exp.RespectNulls | exp.WithinGroup):
         node = node.parent
     return not (isinstance(node.parent, exp.Window) and node.arg_key == "this")
-
-
-def _shadowed(select: Node) -> set[str]:
-    """Aliases that QUALIFY or HAVING names. Where a column has that name too, sqlglot and the engines may
-    choose differently."""
-    made = {
-        field.alias.lower(): field
-        for field in select.expressions
-        if isinstance(field, exp.Alias)
-        and not (isinstance(field.this, exp.Column) and field.this.name == field.alias)
-    }
-    return {
-        name
-        for clause in filter(None, map(select.args.get, ("qualify", "having")))
-        for column in clause.find_all(exp.Column)
-        if not column.table and (name := column.name.lower()) in made
-        if not (
-            made[name].find(exp.AggFunc)
-            and isinstance(column.find_ancestor(exp.AggFunc, exp.Select), exp.AggFunc)
-        )
-    }
 
 
 def _name_sources(root: Node, names: dict[str, str], fresh: Iterator[str]) -> None:

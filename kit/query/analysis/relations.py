@@ -197,7 +197,6 @@ class Builder:
             self.unproven.append("it has a limit")
 
     def _select(self, tree: Node, ctes: dict[str, Relation]) -> Relation:
-        shadowed = tree.meta.get("shadowed", set())
         partitions = {frozenset(window.args.get("partition_by") or ()) for window in windows_of(tree)}
         layered = len(partitions) > 1 or (partitions and tree.args.get("distinct"))
         if (
@@ -218,8 +217,6 @@ class Builder:
                 raise UnprovenError("its columns cannot be told apart")
             if isinstance(node, exp.Column) and not self._is_known(select, node):
                 raise UnprovenError(f"{node.name} cannot be traced")
-        if any(name in source.relation.columns for name in shadowed for source in select.sources.values()):
-            self.unproven.append(f"{min(shadowed)} names both a column and an alias")
         return select
 
     def _is_known(self, select: Select, column: Node) -> bool:
