@@ -53,10 +53,17 @@ def describe_column_drop(catalog: Catalog, table: str, column: str) -> str:
     known = {name for copy in _copies(catalog, table) for name in catalog.shapes[copy]}
     if column not in known:
         raise ConfigError(f"{table} has no column {column}. {nearest(column, entry.shape)}")
-    needed = {*entry.key, entry.order, *entry.by, *(PERIOD if entry.kind == "history" else ())}
+    needed = {
+        *entry.key,
+        entry.order,
+        *entry.by,
+        *entry.cluster_by,
+        *(PERIOD if entry.kind == "history" else ()),
+    }
     if column in needed or column.startswith(PREFIX) or list(entry.shape) == [column]:
         raise ConfigError(
-            f"{table} cannot do without {column}: it is its only column, or in its key, cursor, groups or periods.",
+            f"{table} cannot do without {column}: it is its only column, "
+            "or in its key, cursor, groups, clustering key or periods.",
             next_step=f"Remove the whole table with {command('drop', table, target=target)}.",
         )
     views = ", ".join(view.name for view, _ in catalog.views_using(table, [column]))

@@ -141,9 +141,18 @@ class Commit:
                 wanted[undo] = _holding_both(shapes.get(undo, {}), wanted[table] | {REMOVED: types.INTEGER})
             for name, shape in wanted.items():
                 warehouse.reshape(
-                    name, shapes.get(name), shape, lambda: self.refuse_conflict(Catalog.read(warehouse))
+                    name,
+                    shapes.get(name),
+                    shape,
+                    lambda: self.refuse_conflict(Catalog.read(warehouse)),
+                    transient=write.entry.transient,
                 )
                 shapes[name] = physical(shape)
+        # Before the commit, so that a crash cannot leave an entry whose clustering key was never set.
+        for entry in (*self.entries, *(write.entry for write in self.writes)):
+            was = catalog.stored(entry.name)
+            if isinstance(entry, TableEntry) and entry.cluster_by != (was.cluster_by if was else ()):
+                warehouse.cluster(entry.name, entry.cluster_by)
         for table in governed:
             warehouse.protect_copies(table)
         return replace(catalog, shapes=shapes)
@@ -239,6 +248,7 @@ class Commit:
             created=stored.created if stored else commit,
             changed=commit if any(_counts(write).values()) or not stored else max(stored.changed, reshaped),
             reshaped=reshaped,
+            transient=(stored or write.entry).transient,  # a table stays as it was made
             horizon=max(stored.horizon, horizon) if stored else commit,
             columns=change.layout.columns,
             key=change.draft.key,

@@ -9,7 +9,7 @@ from kit.engines.catalog import Catalog, own_columns, side_table
 from kit.engines.entries import TableEntry, update
 from kit.engines.slices import Groups, Matching, Whole, as_matching
 from kit.gates.subject import Subject
-from kit.project.errors import GateError
+from kit.project.errors import ConfigError, GateError, nearest
 from kit.sources.base import DELETED
 from kit.store import keys, quarantine
 from kit.store.change import Write, compute_change
@@ -174,6 +174,18 @@ def check_key(pending: Pending) -> Pending:
     return pending
 
 
+def check_clustering(pending: Pending) -> Pending:
+    shape = pending.layout.shape
+    # A source with no record yet has no columns to check against.
+    for name in (name for name in pending.entry.cluster_by if name not in shape):
+        if pending.count.rows:
+            raise ConfigError(
+                f"cluster_by= names {name!r}, which is no column of {pending.entry.name}. {nearest(name, shape)}"
+            )
+        return replace(pending, entry=update(pending.entry, cluster_by=()))
+    return pending
+
+
 def build_versions(pending: Pending) -> Pending:
     """Turn snapshots into SCD2 versions."""
     catalog, draft, wide = pending.catalog, pending.draft, pending.layout.wide
@@ -209,6 +221,7 @@ STEPS: list[Callable[[Pending], Pending]] = [
     narrow_types,
     note_vanished_columns,
     check_key,
+    check_clustering,
     build_versions,
     compare,
 ]
