@@ -18,9 +18,10 @@ from uv import find_uv_bin
 from tests.offline import OFFLINE
 
 PROGRAMS = Path(__file__).parent / "programs"  # the measured programs, ours and the peers'
-DLT = ("dlt[duckdb,parquet,sql_database,filesystem]==1.31.*", "duckdb<2", "pandas", "connectorx",
+DUCKDB = f"duckdb=={duckdb.__version__}"  # both sides get the same engine
+DLT = ("dlt[duckdb,parquet,sql_database,filesystem]==1.31.*", DUCKDB, "pandas", "connectorx",
        "psycopg2-binary", "pymysql", "pymongo")  # fmt: skip
-DBT = ("dbt-core<1.12", "dbt-duckdb", "duckdb<2")
+DBT = ("dbt-core<1.12", "dbt-duckdb", DUCKDB)
 
 # A child's peak memory starts from its parent's, so a small process stands between.
 _LAUNCHER = """

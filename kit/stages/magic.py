@@ -30,7 +30,8 @@ def run_cell(
     model = adapt(parse_model(stage.project if stage else load_project(), f"\n{cell}", "This cell"))
     values = {name: variables[name] for name in model.parameters() if name in variables}
     if model.table and stage:
-        return model.draft(stage, values)
+        model.draft(stage, values)
+        return stage.table(model.table)
     if model.table:
         raise ConfigError(
             f"There is no stage to draft {model.table} in.",

@@ -83,19 +83,17 @@ class Model:
         with self.located():
             return reader.sql(self.query, self.dialect, params=bound)
 
-    def draft(self, stage: Any, values: Mapping[str, Any]) -> Any:
-        """Draft the model's table in a stage, and give it as it will look."""
+    def draft(self, stage: Any, values: Mapping[str, Any]) -> None:
+        """Draft the model's table in a stage."""
         bound, method = self._bound(values), getattr(stage, METHODS[self.kind])
         self._check_options(method)
         options = {name: bound.get(_parameter_in(value), value) for name, value in self.options.items()}
-        rows = self.expression(stage, values)
         with self.located():
-            drafted = method(self.table, rows, **options)
+            columns = method(self.table, stage._parse(self.query, self.dialect, bound), **options)
             # An empty text takes away a description that is no longer in the model.
             comments = self._comments()
-            described = {name: comments.get(snake_case(name), "") for name in drafted.columns}
+            described = {name: comments.get(snake_case(name), "") for name in columns}
             stage.describe(self.table, self.description or "", **described)
-        return drafted
 
     def error(self, line: int | None, cause: str, next_step: str = "") -> ConfigError:
         error = ConfigError(cause, next_step=next_step)

@@ -25,8 +25,8 @@ def is_abandoned(catalog: Catalog, entry: CatalogEntry) -> bool:
     """Whether one of the project's files published the table, and no longer writes it."""
     if is_declared(catalog.warehouse.project, entry.owner, entry.name):
         return False
-    if entry.in_project:
-        return True
+    if entry.in_project is not None:
+        return entry.in_project
     # Older entries do not say, but only the project's files are stages of a run.
     commits = catalog.commits(f"commit_id = {entry.commit:d}")
     return any(commit.run and commit.stage == entry.owner for commit in commits)

@@ -28,10 +28,6 @@ class Sql:
 
     tree: Any
 
-    @property
-    def columns(self) -> list[str]:
-        return [name.lower() for name in self.tree.meta.get("schema") or self.tree.named_selects]
-
 
 class Reader:
     def __init__(self, project: Project, target: Target, warehouse: Warehouse | None = None) -> None:

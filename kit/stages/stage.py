@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from kit import gates
 from kit.display.blocks import Block, Shown
+from kit.engines.catalog import own_columns
 from kit.engines.entries import HistoryEntry, TableEntry, ViewEntry
 from kit.project.config import choose_target, load_project
 from kit.project.context import current_run
@@ -202,8 +203,10 @@ class Stage(Shown):
         return self._look(drafting, expression)
 
     def _look(self, drafting: Drafting, data: Any) -> "ibis.Table":
-        """Nobody looks at what a model's file drafts, and its run need not import Ibis."""
-        return None if isinstance(data, Sql) else self._workspace.look(drafting)
+        """For a SQL model, just the names of its columns: a run of models need not import Ibis."""
+        if isinstance(data, Sql):
+            return list(own_columns(self._workspace.shape(drafting.catalog, drafting.table)))
+        return self._workspace.look(drafting)
 
     def _parse(self, query: str, dialect: str | None, params: Mapping[str, Any]) -> Sql:
         return self._workspace.parse(query, dialect, params)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 CATALOG = "kit_warehouse"
 ROW_GROUP = 122_880  # the rows that DuckDB stores together
+_STORAGE = "(STORAGE_VERSION 'v1.5.0')"  # DuckDB 1.5 cannot open a file in DuckDB 2's own format
 _DIALECT = DuckDBDialect()
 _TYPES = {name: type_ for type_, name in _DIALECT.type_names.items()}
 # File locks do not part two holders in one process.
@@ -104,7 +105,9 @@ class DuckDBWarehouse(Warehouse):
     def _attach(self, write: bool) -> None:
         execute, string = self.connection.execute, self.dialect.string
         if write and not self.path.exists():
-            self.file.create(lambda new: execute(f"ATTACH {string(str(new))} AS {CATALOG}; DETACH {CATALOG}"))
+            self.file.create(
+                lambda new: execute(f"ATTACH {string(str(new))} AS {CATALOG} {_STORAGE}; DETACH {CATALOG}")
+            )
         source = f"{string(str(self.path))} AS {CATALOG} (READ_ONLY {not write})"
         if not self.path.exists():
             source = f"':memory:' AS {CATALOG}"
@@ -219,15 +222,19 @@ class DuckDBWarehouse(Warehouse):
         finally:
             self.release([copy])
 
-    def count_if_unique(self, rows: str, column: str) -> int | None:
-        """One bit for each possible value is far smaller and quicker than a hash table."""
-        name = self.dialect.name(column)
-        [(count, low, high)] = self.rows(f"SELECT COUNT(*), MIN({name}), MAX({name}) FROM {rows} AS k")
-        if low is None or high - low > min(count * 100, 2**28):
+    def count_if_unique(self, rows: str, *key: str) -> int | None:
+        """One bit for each possible key is far smaller and quicker than a hash table."""
+        names = list(map(self.dialect.name, key))
+        bounds = ", ".join(f"MIN({name}), MAX({name})" for name in names)
+        [(count, *ends)] = self.rows(f"SELECT COUNT(*), {bounds} FROM {rows} AS k")
+        if None in ends:
             return None
-        distinct = self.value(
-            f"SELECT bit_count(bitstring_agg({name} - ({low}), 0, {high - low})) FROM {rows} AS k"
-        )
+        place, size = "0", 1
+        for name, low, high in zip(names, ends[::2], ends[1::2], strict=True):
+            place, size = f"({place}) * {high - low + 1} + ({name} - ({low}))", size * (high - low + 1)
+        if size > min(count * 100, 2**28):
+            return None
+        distinct = self.value(f"SELECT bit_count(bitstring_agg({place}, 0, {size - 1})) FROM {rows} AS k")
         return count if distinct == count else None
 
     def shapes(self) -> dict[str, Shape]:
