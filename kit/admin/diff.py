@@ -9,6 +9,8 @@ from kit.engines.base import Shape, Warehouse, physical
 from kit.engines.catalog import Catalog, own_columns
 from kit.engines.entries import HistoryEntry
 from kit.project.errors import ConfigError, WarehouseError, nearest
+from kit.project.secrets import MASK
+from kit.query.personal import Marks
 from kit.sources.frames import transfer
 from kit.stages.connection import Connection
 from kit.store.delta import unkeyed_delta
@@ -134,7 +136,8 @@ def _compare(
             )
             for side, rows in sides
         )
-        _explain(found, local, left, right, shape, key, names)
+        hidden = {name for catalog in catalogs for name in Marks(catalog).hidden(table, shape)}
+        _explain(found, local, left, right, shape, key, names, hidden)
     return found
 
 
@@ -145,8 +148,10 @@ def _refuse_unsound_key(catalog: Catalog, table: str, key: list[str], columns: l
         )
     warehouse, rows = catalog.warehouse, _rows(catalog, table)
     if not (count := count_keys(warehouse, rows, key, catalog.entries[table].shape)).sound:
+        fault = describe_fault(warehouse, rows, key, count)
+        fault = fault.partition("\n")[0] if Marks(catalog).hidden(table, key) else fault
         raise ConfigError(
-            f"--key does not suit {table} on {warehouse.target.name}: {describe_fault(warehouse, rows, key, count)}",
+            f"--key does not suit {table} on {warehouse.target.name}: {fault}",
             next_step="Give columns that tell every row apart, or leave out --key.",
         )
 
@@ -208,7 +213,14 @@ def _hashed(
 
 
 def _explain(
-    found: TableDiff, local: Warehouse, left: str, right: str, shape: Shape, key: list[str], names: list[str]
+    found: TableDiff,
+    local: Warehouse,
+    left: str,
+    right: str,
+    shape: Shape,
+    key: list[str],
+    names: list[str],
+    hidden: set[str],
 ) -> None:
     sql = local.dialect
     by_value = ", ".join(
@@ -222,8 +234,9 @@ def _explain(
             f"SELECT SUM(GREATEST(kit_new - kit_old, 0)), SUM(GREATEST(kit_old - kit_new, 0)) FROM {delta}"
         )
         found.only_a, found.only_b = int(only_a or 0), int(only_b or 0)
+        shown = ", ".join(sql.string(MASK) if name in hidden else sql.name(name) for name in shape)
         rows = local.rows(
-            f"SELECT concat_ws(', ', {sql.names(shape)}), kit_new > kit_old FROM {delta} ORDER BY 1 LIMIT {EXAMPLES}"
+            f"SELECT concat_ws(', ', {shown}), kit_new > kit_old FROM {delta} ORDER BY 1 LIMIT {EXAMPLES}"
         )
         if found.only_a and found.only_b:  # with no key to pair rows, compare each column's values as a bag
             for name in shape:
@@ -237,7 +250,9 @@ def _explain(
     flags = ", ".join(
         f"CASE WHEN a.{sql.name(c)} IS DISTINCT FROM b.{sql.name(c)} THEN {sql.string(c)} END" for c in values
     )
-    shown = ", ".join(f"COALESCE(a.{name}, b.{name})" for name in map(sql.name, key))
+    shown = ", ".join(
+        sql.string(MASK) if c in hidden else f"COALESCE(a.{sql.name(c)}, b.{sql.name(c)})" for c in key
+    )
     rows_ = local.materialize(
         f"SELECT concat_ws(', ', {shown}) AS id, b.{first} IS NULL AS only_a, a.{first} IS NULL AS only_b, "
         "CASE WHEN only_a OR only_b THEN [] "

@@ -9,6 +9,7 @@ from kit.engines.catalog import Catalog, own_columns, side_table
 from kit.engines.entries import update
 from kit.project.context import command
 from kit.project.errors import UNCHANGED, ConfigError
+from kit.query.personal import Marks
 from kit.stages.connection import Connection
 from kit.stages.ownership import is_declared
 from kit.store import quarantine
@@ -78,9 +79,8 @@ class HeldRows(Shown):
                 ["rows", "reason"], [[n, why] for why, n in quarantine.count_reasons(warehouse, rows).items()]
             )
             limit = SHOWN_ROWS if self.table else 3
-            yield Grid(
-                shown, warehouse.rows(f"SELECT {sql.names(shown)} FROM {rows} AS h ORDER BY 1 LIMIT {limit}")
-            )
+            some = warehouse.rows(f"SELECT {sql.names(shown)} FROM {rows} AS h ORDER BY 1 LIMIT {limit}")
+            yield Grid(shown, Marks(catalog).mask_rows(table, shown, some))
             target = warehouse.target.name
             again = command("quarantine", "--replay", table, target=target)
             yield f'All of them: kit.connect("{target}").quarantined("{table}"). Try again: {again}'

@@ -39,6 +39,8 @@ class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     references: dict[str, str] = {}  # for a column, the `layer.table.column` that holds its values
     descriptions: dict[str, str] = {}  # as given for its columns, and under "" for itself
     memo: Any = None  # the gate's
+    replaced: bool = False  # each write gives all its rows, so none is left of an earlier query
+    earlier: dict[str, list[str]] = {}  # the origins that its columns had under earlier queries
 
     @property
     def origin(self) -> int:

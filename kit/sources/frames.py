@@ -1,7 +1,7 @@
 """pandas, Polars and Arrow tables, taken into the warehouse."""
 
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -101,13 +101,21 @@ def ingest_frame(
     return warehouse.ingest(f"SELECT {fields} FROM {source}", shape), shape
 
 
-def transfer(source: Warehouse, select: str, shape: Shape, to: Warehouse) -> str:
+def transfer(
+    source: Warehouse,
+    select: str,
+    shape: Shape,
+    to: Warehouse,
+    change: Callable[[pa.Table], pa.Table] = lambda rows: rows,
+) -> str:
     """A work relation in one warehouse with the rows of a query in another, streamed through Arrow."""
     folder = to.folder / uuid4().hex
     folder.mkdir()
     for number, batch in enumerate(source.batches(select)):
         pq.write_table(
-            pa.table(batch.columns, list(shape)), folder / f"{number:09}.parquet", coerce_timestamps="us"
+            change(pa.table(batch.columns, list(shape))),
+            folder / f"{number:09}.parquet",
+            coerce_timestamps="us",
         )
     fields = ", ".join(
         f"CAST({_LOCAL.name(c)} AS {_LOCAL.type(type_)}) AS {_LOCAL.name(c)}" for c, type_ in shape.items()

@@ -95,7 +95,7 @@ def _judge(workspace: Workspace, catalog: Catalog) -> list["gates.Verdict"]:
             ):
                 continue
             with workspace.working(drafted.work):
-                subject = replace(_subject(drafted), written_later=later)
+                subject = replace(_subject(drafted), written_later=later, marks=workspace.marks(catalog))
                 verdicts.append(gates.judge(warehouse, subject, drafted.pending.suite))
         verdicts += filter(None, (_judge_view(workspace, view) for view in workspace.views.values()))
     with workspace.outcome() as outcome:
@@ -129,6 +129,7 @@ def _judge_view(workspace: Workspace, view: ViewEntry) -> "gates.Verdict | None"
         view=True,
         parameters=inputs.parameters,
         translate=inputs.translate,
+        marks=workspace.marks(workspace.catalog()),
     )
     return gates.judge(workspace.warehouse, subject, suite)
 
@@ -149,9 +150,11 @@ def _commit_of(workspace: Workspace, writes: list[Write], entries: list[CatalogE
 
 def _reconcile(workspace: Workspace) -> None:
     """Record how each table differs from a full read or a rebuild. Nothing is appended once more."""
-    drafts = workspace.drafts
+    drafts, marks = workspace.drafts, workspace.marks(workspace.catalog())
     with workspace.outcome() as outcome:
-        outcome.reconciled |= {name: differences(d.pending.change, d.mode) for name, d in drafts.items()}
+        outcome.reconciled |= {
+            name: differences(d.pending.change, d.mode, marks) for name, d in drafts.items()
+        }
     workspace.discard(*(name for name, drafted in drafts.items() if drafted.pending.given.append))
 
 

@@ -24,6 +24,7 @@ from kit.project.config import Project, Target, choose_target
 from kit.project.context import Notice, Outcome, RunContext, add_receipts, command
 from kit.project.errors import UNCHANGED, ConfigError, KitError, nearest
 from kit.project.secrets import scrub
+from kit.query.personal import Marks
 from kit.sources.base import Extract, Source
 from kit.stages import ownership
 from kit.stages.evaluating import Query
@@ -154,6 +155,10 @@ class Workspace(Reader):
         below = {self.feeds[name].table for name in tables if name in self.feeds}
         below.update(*(view.reads for name in tables if (view := self.view_named(catalog, name))))
         return {*tables, *(self.bases(catalog, below) if below else ())}
+
+    def marks(self, catalog: Catalog) -> Marks:
+        """The personal columns, as they will be with the drafts."""
+        return Marks(catalog, [*(d.pending.entry for d in self.drafts.values()), *self.views.values()])
 
     def has_changed(self, catalog: Catalog, table: str, since: int) -> bool:
         """Whether a table will be other than it was at a version."""
@@ -297,6 +302,8 @@ class Workspace(Reader):
                 self.discard(table)
                 self.failed[table] = {feed.table for feed in self.followed(None)}
             if isinstance(error, KitError):
+                if self._catalog:
+                    self.marks(self._catalog).mask_error(error, {table, *self.reads, *self.drafts})
                 error.state = error.state or f"{table} was not drafted. {UNCHANGED}"
             raise
 

@@ -47,7 +47,8 @@ def write(
         query, rereads = following.rows_to_append(workspace, drafting, query)
     if workspace.run and workspace.run.reconcile and stored:
         catalog = as_it_is(catalog, stored)
-    derivation = Derivation(workspace, catalog, update(entry, by=grouped), query, (keyed, mode, grouped))
+    entry = update(entry, by=grouped, replaced=mode == "replace" and not grouped)
+    derivation = Derivation(workspace, catalog, entry, query, (keyed, mode, grouped))
 
     def part(refresh: "Refresh", delta: "Delta") -> Computed:
         if grouped:

@@ -24,6 +24,7 @@ from kit.engines.catalog import (
 from kit.engines.consistency import read_latest
 from kit.engines.entries import CatalogEntry, TableEntry, ViewEntry, update
 from kit.project.errors import UNCHANGED, ConflictError, KitError, WarehouseError
+from kit.query.personal import earlier_origins
 from kit.store.change import Write
 from kit.store.columns import Layout
 from kit.values import types
@@ -253,6 +254,7 @@ class Commit:
             columns=change.layout.columns,
             key=change.draft.key,
             rows=change.rows,
+            earlier=earlier_origins(stored, write.entry),
             reads={name: commit if at == THIS_COMMIT else at for name, at in write.entry.reads.items()},
         )
 

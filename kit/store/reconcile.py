@@ -5,6 +5,7 @@ from typing import Any
 
 from kit.engines.catalog import Catalog
 from kit.engines.entries import TableEntry, update
+from kit.query.personal import Marks
 from kit.store.change import Change
 from kit.store.keys import count_keys
 
@@ -19,7 +20,7 @@ def as_it_is(catalog: Catalog, stored: TableEntry) -> Catalog:
     return replace(catalog, entries=catalog.entries | {stored.name: entry})
 
 
-def differences(change: Change, mode: str | None) -> dict[str, Any]:
+def differences(change: Change, mode: str | None, marks: Marks) -> dict[str, Any]:
     """Counts of rows that are missing, stale or deleted at the source, and the keys of a few of each."""
     if mode == "append":
         return dict.fromkeys(_KINDS, 0) | {"examples": {}, "note": 'not compared: mode="append" only adds'}
@@ -31,7 +32,7 @@ def differences(change: Change, mode: str | None) -> dict[str, Any]:
         keys = warehouse.rows(
             f"SELECT {warehouse.dialect.names(key)} FROM {rows} ORDER BY 1 LIMIT {EXAMPLES}"
         )
-        examples[kind] = [", ".join(map(str, row)) for row in keys]
+        examples[kind] = [", ".join(map(str, row)) for row in marks.mask_rows(change.draft.table, key, keys)]
     if mode == "merge":
         found["note"] = 'deletions are not looked for: mode="merge" keeps rows that left the source'
     return found | {"examples": examples}
