@@ -36,6 +36,7 @@ class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     code: str | None = None  # a hash of the code that followed `changes`
     query: Definition | None = None
     in_project: bool | None = None  # its owner was one of the project's files; format 1 does not say
+    built_with: dict[str, str] = {}  # hashes of the files and settings of the run that published it
     references: dict[str, str] = {}  # for a column, the `layer.table.column` that holds its values
     descriptions: dict[str, str] = {}  # as given for its columns, and under "" for itself
     memo: Any = None  # the gate's

@@ -73,6 +73,7 @@ class Target(Settings, kw_only=True, dict=True):
     warehouse: str | None = None
     role: str | None = None
     layers: dict[str, LayerAccess] = {}
+    plan: LayerAccess = msgspec.field(default_factory=LayerAccess)  # how `kit plan` signs in
     provision: Provision = msgspec.field(default_factory=Provision)
 
     @property

@@ -42,6 +42,8 @@ class RunContext(Options, kw_only=True):
     resume: bool = False
     given: dict[str, Any] = {}  # those of its parameters that came from -p or a schedule
     gates: bool = True  # off only on a scratch warehouse
+    overlay: bool = False  # in `kit plan`: commits go to an overlay, and nothing is sent or landed
+    fetch: bool = True  # it may read sources; in a plan, only a stage that was named
 
     def file(self, suffix: str) -> Path:
         """This stage's file of one kind in the run's folder."""

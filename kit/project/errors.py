@@ -53,6 +53,10 @@ class ConfigError(KitError):
     exit_code = 2
 
 
+class NotPlannedError(ConfigError):
+    """A stage asked for something that `kit plan` holds back."""
+
+
 class SourceError(KitError):
     """A source could not be read in full and exactly."""
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from kit.project.config import Project, Schedule, Target, load_project
-from kit.project.context import Options, Outcome
-from kit.project.errors import ConfigError, KitError, nearest
+from kit.project.context import Options, Outcome, current_run
+from kit.project.errors import ConfigError, KitError, NotPlannedError, nearest
 from kit.project.system import collector_paused
 from kit.runs import alerts, resuming, summary
 from kit.runs.claims import claim_machine, claim_warehouse
@@ -71,6 +71,8 @@ def run(
         run = kit.run("staging/orders", upstream=True, params={"start": "2024-03-01"})
         run.stages["staging/orders"].outcome.tables["staging.orders"].inserted
     """
+    if (outer := current_run()) and outer.overlay:
+        raise NotPlannedError("It starts a run of its own, which would change the target.")
     project = load_project(Path(root) if root else None)
     names = [name for given in stages for name in _listed(given)]
     timetable = schedule_named(project, schedule) if schedule else Schedule(cron="")

@@ -100,7 +100,7 @@ def code_hash(project: Project, stage: str, params: Mapping[str, Any], in_run: b
     files = [file for file in (project.notebook(stage), *(() if in_run else _callers())) if file]
     files += [module for file in list(files) for module in project_modules(project, file)]
     given = sorted(params.items()), () if in_run else sys.argv[1:]
-    return hashlib.sha256(repr((sorted(map(_code, set(files))), given)).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr((sorted(map(code_of, set(files))), given)).encode()).hexdigest()[:32]
 
 
 def _callers() -> Iterator[Path]:
@@ -112,7 +112,7 @@ def _callers() -> Iterator[Path]:
             yield file
 
 
-def _code(file: Path) -> str:
+def code_of(file: Path) -> str:
     text = file.read_text(encoding="utf-8")
     if file.suffix != ".ipynb":
         return text

@@ -245,7 +245,7 @@ def _raise_if_failed(workspace: Workspace, verdicts: Sequence["gates.Verdict"]) 
 @contextmanager
 def _landing(workspace: Workspace, receipt: Receipt) -> Iterator[None]:
     """Copy each load's rows to the target's landing folder, and confirm them once the commit is in."""
-    if not workspace.target.landing:
+    if not workspace.target.landing or (workspace.run and workspace.run.overlay):
         yield
         return
     from kit.store import landing
@@ -267,6 +267,8 @@ def send(workspace: Workspace, sink: Any, table: str, preview: bool) -> Any:
         from kit.stages.send import send
 
         return send(workspace.warehouse, sink, table, preview=True)
+    if workspace.run and workspace.run.overlay:
+        return f"{table}: not sent, as this is a plan"
     if not target.send:
         # The same notebook must run on a laptop, so this is no error.
         message = f"not sent, as the target {target.name} does not say send = true"

@@ -12,7 +12,7 @@ from kit.engines.catalog import own_columns
 from kit.engines.entries import HistoryEntry, TableEntry, ViewEntry
 from kit.project.config import choose_target, load_project
 from kit.project.context import current_run
-from kit.project.errors import ConfigError, nearest
+from kit.project.errors import ConfigError, NotPlannedError, nearest
 from kit.stages import following, loading, ownership, publishing, snapshots, writing
 from kit.stages.evaluating import Query, query_of
 from kit.stages.reader import Sql
@@ -85,6 +85,10 @@ class Stage(Shown):
                 cluster_by=names(cluster_by),
             )
             given = loading.as_source(source, key, types)
+            if given is source and workspace.run and not workspace.run.fetch:
+                raise NotPlannedError(
+                    f"It fetches the source of {drafting.table}. Name the stage to allow that."
+                )
             feeds = [] if given is source else workspace.followed(None)
             if given is not source:  # plain records may have come from other tables
                 mode = following.mode_for(workspace, drafting, None, mode)  # type: ignore[assignment]

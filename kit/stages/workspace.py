@@ -26,7 +26,7 @@ from kit.project.errors import UNCHANGED, ConfigError, KitError, nearest
 from kit.project.secrets import scrub
 from kit.query.personal import Marks
 from kit.sources.base import Extract, Source
-from kit.stages import ownership
+from kit.stages import fingerprints, ownership
 from kit.stages.evaluating import Query
 from kit.stages.feeds import Feed, code_hash, position
 from kit.stages.reader import Reader
@@ -98,6 +98,7 @@ class Workspace(Reader):
         tag = f"kit run={run.id if run else 'none'} stage={name}"
         warehouse = open_warehouse(project, target, self.layer, tag, stage=name, session=options.session)
         super().__init__(project, target, warehouse)
+        self.built_with = fingerprints.of_stage(project, name, run.params) if run else {}
         self.inputs = GateInputs(self.translate, options.params)
         self.lock = threading.RLock()  # sources read in parallel, and all else takes turns
         self.drafts: dict[str, Drafted] = {}
@@ -354,6 +355,8 @@ class Workspace(Reader):
             return self._batch, folder
 
     def _run_spool(self, table: str) -> Path:
+        if self.run and self.run.overlay:  # a real run may be using the target's
+            return self.run.file(f".{table}.spool")
         return self.project.private("spool", self.target.name) / table
 
     def forbid_resume(self) -> None:
@@ -467,7 +470,10 @@ class Workspace(Reader):
             self.mark_published(False)
 
     def described(self, catalog: Catalog, entry: Entry, columns: Collection[str]) -> Entry:
-        """An entry with its descriptions: the stored ones, unless this stage gave others."""
+        """An entry with its descriptions: the stored ones, unless this stage gave others. In a run, it
+        also says what it was built with."""
+        built_with = self.built_with and self.built_with | fingerprints.of_suite(self.project, entry.name)
+        entry = update(entry, built_with=built_with)
         stored = catalog.entries.get(entry.name)
         texts = (stored.descriptions if stored else {}) | self.descriptions.get(entry.name, {})
         return update(
