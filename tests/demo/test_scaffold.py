@@ -7,7 +7,7 @@ import pytest
 from kit import ConfigError
 from kit.demo.scaffold import EXAMPLE, init
 from kit.project.config import load_project
-from kit.runs.plan import read_graph
+from kit.runs.graph import read_graph
 
 
 def git(folder, *arguments):
