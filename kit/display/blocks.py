@@ -19,6 +19,11 @@ COLOURS = {"good": "green", "warning": "yellow", "bad": "bold red"}
 class Grid:
     header: Sequence[str]
     rows: Sequence[Sequence[Any]]
+    wrap: bool = True  # else a wide one scrolls in Jupyter
+
+
+class Prose(str):
+    """A cell that is never cut short."""
 
 
 class Status(str):
@@ -56,8 +61,9 @@ def as_html(blocks: Iterable[Block]) -> str:
     parts = []
     for block in blocks:
         if isinstance(block, Grid):
-            head = "".join(_element("th", name) for name in block.header)
-            body = "".join(f"<tr>{''.join(_element('td', v) for v in row)}</tr>" for row in block.rows)
+            head = "".join(_element("th", name, wrap=False) for name in block.header)
+            cells = ("".join(_element("td", value, block.wrap) for value in row) for row in block.rows)
+            body = "".join(f"<tr>{row}</tr>" for row in cells)
             table = f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody>"
             parts.append(f'<table style="margin:4px 0 10px">{table}</table>')
         else:
@@ -66,12 +72,14 @@ def as_html(blocks: Iterable[Block]) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">{"".join(parts)}</div>'
 
 
-def _element(tag: str, value: Any) -> str:
+def _element(tag: str, value: Any, wrap: bool = True) -> str:
     text = html.escape(_cell(value) if tag == "td" else scrub(str(value)))
     if isinstance(value, Status) and value.tone:
         tint = f"background-color:rgba({TINTS[value.tone]},0.3)"
         text = f'<span style="{tint};font-weight:bold;padding:2px 6px">{text}</span>'
-    style = f"text-align:{'right' if _is_number(value) else 'left'};white-space:pre-wrap"
+    style = (
+        f"text-align:{'right' if _is_number(value) else 'left'};white-space:{'pre-wrap' if wrap else 'pre'}"
+    )
     return f'<{tag} style="{style}{";display:block;margin:6px 0" * (tag in ("p", "strong"))}">{text}</{tag}>'
 
 
@@ -119,7 +127,7 @@ def _is_number(value: Any) -> bool:
 
 def _cell(value: Any) -> str:
     text = _printable("" if value is None else str(value)).replace("\n", "\\n")
-    return text if len(text) <= CELL_WIDTH else text[: CELL_WIDTH - 3] + "..."
+    return text if len(text) <= CELL_WIDTH or isinstance(value, Prose) else text[: CELL_WIDTH - 3] + "..."
 
 
 def _printable(text: str) -> str:

@@ -16,7 +16,8 @@ from ibis.backends import BaseBackend
 from kit.engines.base import Shape, Warehouse
 from kit.project.errors import ConfigError
 from kit.project.system import collector_paused
-from kit.query.rendering import Compiled, StandIn, compile_tree, result_types
+from kit.query.preview import previewed
+from kit.query.rendering import Compiled, StandIn, compile_tree, is_portable, result_types
 from kit.values import types
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Backend(BaseBackend):
         with collector_paused():  # Ibis imports the compiler of every engine
             from kit.query.translate.compiler import make_compiler
 
-            return make_compiler(self.warehouse.dialect, self.queries)
+            return make_compiler(self.warehouse.dialect, self.queries, is_portable(self.warehouse.project))
 
     @property
     def dialect(self) -> Any:
@@ -56,14 +57,14 @@ class Backend(BaseBackend):
         """A table over the kit's own SQL."""
         name = f"kit_rows_{next(_numbers)}"
         self.unnamed[name] = select
-        return self.named(name, shape or self.warehouse.describe(select))
+        return previewed(self.named(name, shape or self.warehouse.describe(select)))
 
     def from_query(self, tree: Any) -> ibis.Table:
         """A table over a user's translated query."""
         text = tree.sql(self.warehouse.dialect.engine)
         self.queries[text] = tree
         schema = ibis.schema(result_types(tree, self.warehouse, self.stand_in))
-        return ops.SQLQueryResult(text, schema, self).to_expr()
+        return previewed(ops.SQLQueryResult(text, schema, self).to_expr())
 
     def render(self, tree: Any, stand_in: StandIn | None = None) -> Compiled:
         look_up = stand_in or self.stand_in
@@ -96,6 +97,10 @@ class Backend(BaseBackend):
     def _arrow(self, expr: ibis.Expr, **options: Any) -> "pa.Table":
         return _conform(self.warehouse.arrow(self._to_fetch(expr, **options)), expr.as_table().schema())
 
+    def peek(self, table: ibis.Table) -> "pa.Table":
+        """Rows for a display. No code of the user's gets them, so `on_fetch` is not told."""
+        return _conform(self.warehouse.arrow(self.compile(table)), table.schema())
+
     def to_pyarrow_batches(self, expr: ibis.Expr, /, *, chunk_size: int = 1_000_000, **options: Any) -> Any:
         import pyarrow as pa
 
@@ -108,6 +113,7 @@ class Backend(BaseBackend):
         return pa.RecordBatchReader.from_batches(schema.to_pyarrow(), batches())
 
     def execute(self, expr: ibis.Expr, /, **options: Any) -> Any:
+        import pyarrow as pa
         from ibis.formats.pandas import PandasData
 
         table, schema = self._arrow(expr, **options), expr.as_table().schema()
@@ -117,6 +123,8 @@ class Backend(BaseBackend):
             if dtype.is_nested() or large:  # pandas would make such integers doubles
                 frame[name] = type(frame[name])(table[name].to_pylist(), dtype=object)
                 schema = ibis.schema({**schema, name: dtype if dtype.is_nested() else dt.unknown})
+            elif dtype.is_decimal() and pa.types.is_decimal(table[name].type):
+                schema = ibis.schema({**schema, name: dt.unknown})  # or Ibis would make each value again
         return expr.__pandas_result__(PandasData.convert_table(frame, schema), schema=schema)
 
     def to_polars(self, expr: ibis.Expr, /, **options: Any) -> Any:

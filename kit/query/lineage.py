@@ -53,7 +53,9 @@ def inherited(
     found = {}
     for name in entry.query.unchanged if entry.query else ():
         at, column, seen = entry, name, set()
-        while at.query and column in at.query.unchanged and (origin := at.query.origins[column][0]) not in seen:
+        while (
+            at.query and column in at.query.unchanged and (origin := at.query.origins[column][0]) not in seen
+        ):
             seen.add(origin)
             table, _, column = origin.rpartition(".")
             if table not in entries:

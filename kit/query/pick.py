@@ -11,6 +11,7 @@ import ibis.expr.rules as rules
 from kit.engines.casts import cast
 from kit.engines.dialect import Dialect
 from kit.project.errors import ConfigError, nearest
+from kit.query.preview import previewed
 from kit.values import types
 from kit.values.casts import Cast
 from kit.values.names import snake_case
@@ -96,7 +97,7 @@ def pick(table: ibis.Table, /, *keep: str, **columns: Any) -> ibis.Table:
         else:
             read_with = [reads[place, to.type == types.JSON] for place in places]
             picked[name] = Pick(sources, paths, read_with, to, name, label).to_expr()
-    return table.select(*keep, **picked) if keep else table.mutate(**picked)
+    return previewed(table.select(*keep, **picked) if keep else table.mutate(**picked))
 
 
 def _reads(wanted: Sequence[tuple[Place, Cast]]) -> dict[tuple[Place, bool], tuple[Path, ...]]:

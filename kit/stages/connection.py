@@ -1,9 +1,10 @@
 """`kit.connect`: published tables, read-only."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from kit.display.blocks import Block, Grid, Shown
+from kit.display.blocks import Block, Shown
 from kit.engines import past
 from kit.engines.catalog import STAMP, Catalog, side_table
 from kit.engines.entries import ViewEntry
@@ -11,7 +12,8 @@ from kit.gates.stored import stored_subject
 from kit.gates.subject import Subject
 from kit.project.config import Project, Target, load_project
 from kit.project.context import current_run
-from kit.project.errors import ConfigError
+from kit.project.errors import ConfigError, KitError
+from kit.stages.describing import overview, profile, survey
 from kit.stages.reader import Reader
 from kit.values.names import table_name
 
@@ -43,7 +45,7 @@ class Connection(Reader, Shown):
         commit, alias = past.commit_at(catalog, as_of), f"kit_past_{len(self._past)}"
         _, shape = self._then(catalog, table, commit)
         self._past[alias] = table, commit
-        return self.backend.named(alias, shape)
+        return self.named(alias, shape)
 
     def stand_in(self, table: str) -> str | None:
         if table in self._past:  # looked up for each query, as a later commit moves rows to the undo log
@@ -70,6 +72,21 @@ class Connection(Reader, Shown):
             "raw.orders" in kit.connect().tables()
         """
         return list(self.catalog().tables())
+
+    def describe(self, table: str | None = None) -> Shown:
+        """What the tables are and how fresh; or one table's columns, with their lineage and JSON fields.
+
+        Args:
+            table: The table, as layer.table. It is read, to count its nulls and fields.
+
+        Example:
+            kit.connect().describe("raw.orders")
+        """
+        if table is None:
+            return self
+        catalog = self.catalog()
+        name = catalog.entry(table_name(table, self.project.layers)).name
+        return profile(catalog, survey(catalog)[name])
 
     def quarantined(self, name: str) -> "ibis.Table":
         """The rows that a table's suite set aside, each with its `_kit_reason`.
@@ -121,15 +138,18 @@ class Connection(Reader, Shown):
         self.close()
 
     def blocks(self) -> Iterator[Block]:
-        tables = self.catalog().tables()
+        tables = survey(self.catalog())
         yield f"{self.target.name} ({self.target.engine}): {len(tables)} tables and views"
-        yield Grid(
-            ["table", "kind", "rows", "key", "stage"],
-            [
-                [e.name, e.kind, None if e.kind == "view" else e.rows, ", ".join(e.key), e.owner]
-                for e in tables.values()
-            ],
-        )
+        if tables:
+            yield overview(tables)
+            yield f'describe("{next(iter(tables))}") shows the columns of one.'
+            return
+        # Only targets that are files: to look at another could start a sign-in.
+        for other in map(self.project.target, self.project.targets):
+            if other.is_file:
+                with suppress(KitError), Connection(self.project, other) as connection:
+                    if count := len(connection.tables()):
+                        yield f'The target {other.name} has {count}: kit.connect("{other.name}") opens it.'
 
 
 def connect(target: str | None = None) -> Connection:

@@ -25,11 +25,21 @@ class Receipt(Shown):
 
     def blocks(self) -> Iterator[Block]:
         done = "published nothing new" if self.commit is None else f"published commit {self.commit}"
-        yield f"{self.stage} {done} to {self.target}"
+        if self.commit is None and not (self.tables or self.sent):
+            yield f"{self.stage} has nothing drafted, so {self.target} is unchanged."
+        else:
+            yield f"{self.stage} {done} to {self.target}"
         yield from table_blocks(self.tables)
         yield from (f"{notice.table}: {notice.message}" for notice in self.notices)
         for sent in self.sent:
             yield Grid(list(sent), [list(sent.values())])
+
+
+def draft_lines(name: str, draft: TableReceipt) -> list[str]:
+    """What publishing a draft will change."""
+    counts = {what: getattr(draft, what) for what in ("inserted", "updated", "deleted", "quarantined")}
+    changes = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "no row changes"
+    return [f"{name}, drafted: {changes}. Rows once published: {draft.rows:,}.", *draft.schema_changes]
 
 
 def table_blocks(tables: Mapping[str, TableReceipt]) -> Iterator[Block]:
@@ -42,6 +52,8 @@ def table_blocks(tables: Mapping[str, TableReceipt]) -> Iterator[Block]:
     if views := [name for name in tables if name not in stored]:
         yield f"Views: {', '.join(views)}"
     for name, table in stored.items():
+        if table.refresh:
+            yield f"{name}: {table.refresh} ({table.reason})"
         if table.cursor_after is not None and table.cursor_after == table.cursor_before:
             yield f"{name}: cursor stays at {table.cursor_after}"
         elif table.cursor_after is not None:
