@@ -1,17 +1,21 @@
 """Copying one target into another, state included."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from uuid import uuid4
 
+from kit.admin.masks import Masker
 from kit.admin.rollback import restore
 from kit.admin.stale import depends_on, to_rebuild
 from kit.display.blocks import Block, Grid, Shown
 from kit.engines import past
+from kit.engines.base import Shape, physical
 from kit.engines.catalog import (
     COMMITS,
     HEAD,
+    STAMP,
     VERSIONS,
     Catalog,
     companions,
@@ -22,8 +26,10 @@ from kit.engines.entries import CatalogEntry, TableEntry, ViewEntry, update
 from kit.engines.states import STATES
 from kit.project.context import command
 from kit.project.errors import ConfigError, ConflictError, KitError
+from kit.query.personal import Marks
 from kit.sources.frames import transfer
 from kit.stages.connection import Connection
+from kit.store.quarantine import held_count
 from kit.values.names import table_name
 
 
@@ -35,6 +41,7 @@ class Clone(Shown):
     limit: int | None = None
     at: str | None = None
     notes: list[str] = field(default_factory=list)
+    _personal: dict[str, list[str]] = field(default_factory=dict, init=False)  # the columns to mask
     _zero_copy: bool = field(default=False, init=False)
 
     def __post_init__(self) -> None:
@@ -48,15 +55,19 @@ class Clone(Shown):
 
     def overwrites(self) -> list[str]:
         """What the copy would discard: all that the kit keeps there, since its commits are numbered anew."""
-        catalog, incoming = self.to.catalog(), self.source.catalog().tables()
-        return [name for name in catalog.shapes if name in catalog.tables() or name in incoming]
+        catalog = self.to.catalog()
+        tables = catalog.tables() | self.source.catalog().tables()
+        return [name for name in catalog.shapes if name in tables]
 
     def apply(self) -> None:
         with self.source.warehouse.hold(), self.to.warehouse.hold():
             catalog = self.source.catalog()
             commit = past.commit_at(catalog, self.at) if self.at else catalog.head
-            versions = self._choose(catalog, commit)
-            staged = self._stage(catalog, versions)
+            marks, versions = Marks(catalog, past=commit < catalog.head), self._choose(catalog, commit)
+            if marks.given:
+                marks.refuse_unknown()
+                versions = self._without_personal(marks, versions, commit)
+            staged = self._stage(marks, versions, commit)
             if not self._zero_copy:
                 self._refuse_moved(catalog)
         warehouse = self.to.warehouse
@@ -66,7 +77,7 @@ class Clone(Shown):
             for *_, entry in versions.values():
                 if isinstance(entry, ViewEntry):
                     self._define(entry)
-        if commit < catalog.head:
+        if commit < catalog.head and not marks.given:
             copy = self.to.catalog()
             then = copy.entries_at(commit)
             moved = {
@@ -109,35 +120,88 @@ class Clone(Shown):
         # Views come after the views that they read.
         return dict(sorted(versions.items(), key=lambda item: len(catalog.bases(item[0]))))
 
-    def _stage(self, catalog: Catalog, versions: dict[str, list[CatalogEntry]]) -> dict[str, str | None]:
-        """Each table to make, and the work relation with its rows; None for a zero-copy clone."""
-        sql, limits = catalog.warehouse.dialect, dict[str, str]()
-        for name, (*_, entry) in versions.items():
-            if not (isinstance(entry, TableEntry) and (stored := catalog.stored(name))):
+    def _without_personal(
+        self, marks: Marks, versions: dict[str, list[CatalogEntry]], commit: int
+    ) -> dict[str, list[CatalogEntry]]:
+        """One version of each table that can be vouched for, with no past and no held rows."""
+        catalog, named = marks.catalog, {name.lower() for name in self.tables}
+        then = (
+            catalog.entries_at(commit) if commit < catalog.head else {n: v[-1] for n, v in versions.items()}
+        )
+        tables = {name: then[name] for name in versions if name in then and not name.startswith("_kit.")}
+        doubted = {name for name in tables if catalog.stored(name) and marks.is_untraced(name)}
+        left_out = {name for name in tables if catalog.bases(name) & doubted - named}
+        self._personal = {
+            name: [column for column in entry.shape if marks.is_personal(name, column)]
+            for name, entry in tables.items()
+            if name not in left_out and catalog.stored(name)
+        }
+        masked = {name for name, columns in self._personal.items() if columns}
+        held = {name for name in self._personal if held_count(catalog, name)}
+        kept: list[CatalogEntry] = []
+        for name, entry in tables.items():
+            if name in left_out:
                 continue
-            if entry.rows < stored.rows:
-                order = f" ORDER BY {sql.names(entry.key)}" if entry.key else ""
-                limits[name] = f"{order} LIMIT {entry.rows}"
-            else:
-                acknowledged = [] if self.at else [side_table("sent", name)]
-                limits |= dict.fromkeys([name, side_table("undo", name), *acknowledged], "")
-        limits = {
-            name: limit
-            for name, limit in (limits | {COMMITS: "", STATES: ""}).items()
-            if name in catalog.shapes
-        }
-        self._zero_copy = self.to.warehouse.can_clone(catalog.warehouse, limits)
-        return {
-            name: None
-            if self._zero_copy and not limit
-            else transfer(
-                catalog.warehouse,
-                f"SELECT {sql.names(catalog.shapes[name])} FROM {sql.table(name)}{limit}",
-                catalog.shapes[name],
-                self.to.warehouse,
+            if isinstance(entry, TableEntry):
+                entry = update(entry, horizon=catalog.head)
+                entry = update(entry, state=None, memo=None) if name in masked | doubted else entry
+                if name in held or depends_on(catalog, entry, masked | left_out):
+                    entry = to_rebuild(entry)
+                if (seen := side_table("seen", name)) in versions and seen in then:
+                    kept.append(update(then[seen], horizon=catalog.head))
+                    self._personal[seen] = [c for c in self._personal[name] if c in then[seen].shape]
+            kept.append(entry)
+        self.notes += [f"Masked in {name}: {', '.join(self._personal[name])}." for name in sorted(masked)]
+        self.notes.append("Undo logs, held and rejected rows, and masked tables' cursors were left out.")
+        if doubted & named:
+            self.notes.append(
+                f"Copied as named, and may hold personal values: {', '.join(sorted(doubted & named))}."
             )
-            for name, limit in limits.items()
-        }
+        if left_out:
+            self.notes.append(
+                f"Left out, as lineage cannot vouch for them: {', '.join(sorted(left_out))}. "
+                "Run their stages on the copy, or name them in --tables."
+            )
+        return {entry.name: [entry] for entry in kept}
+
+    def _stage(
+        self, marks: Marks, versions: dict[str, list[CatalogEntry]], commit: int
+    ) -> dict[str, tuple[Shape, str | None]]:
+        """Each table to make: its columns, and the work relation with its rows or None for a zero-copy clone."""
+        catalog, masker, sql = marks.catalog, Masker(), marks.catalog.warehouse.dialect
+        shapes, whole, selects = dict(catalog.shapes), [COMMITS], dict[str, str]()
+        for name, (*_, entry) in versions.items():
+            if not (isinstance(entry, TableEntry) and name in shapes and (stored := catalog.stored(name))):
+                continue
+            cut = entry.commit == stored.commit and entry.rows < stored.rows
+            if cut or self._personal.get(name) or (marks.given and (self.at or catalog.is_untidy(name))):
+                shapes[name] = physical(entry.shape | STAMP)
+                order = f" ORDER BY {sql.names(entry.key)}" if entry.key else ""
+                rows = past.rows_at(catalog, entry, commit) if self.at else catalog.select(name)
+                selects[name] = rows + f"{order} LIMIT {entry.rows}" * cut
+                continue
+            whole += [name] if marks.given else [name, side_table("undo", name)]
+            if not (self.at or marks.touches([name])):
+                whole.append(side_table("sent", name))
+        if STATES in shapes:
+            owners = [n for n, history in versions.items() if any(getattr(e, "state", None) for e in history)]
+            listed = ", ".join(map(sql.string, owners)) or "NULL"
+            selects[STATES] = (
+                f"SELECT {sql.names(shapes[STATES])} FROM {sql.table(STATES)} WHERE name IN ({listed})"
+            )
+        whole = [name for name in whole if name in shapes]
+        self._zero_copy = self.to.warehouse.can_clone(catalog.warehouse, whole)
+        for name in () if self._zero_copy else whole:
+            selects[name] = f"SELECT {sql.names(shapes[name])} FROM {sql.table(name)}"
+        staged: dict[str, tuple[Shape, str | None]] = {name: (shapes[name], None) for name in whole}
+        for name, select in selects.items():
+            columns = {column: shapes[name][column] for column in self._personal.get(name, ())}
+            mask = partial(masker.table, columns=columns, key=getattr(catalog.stored(name), "key", ()))
+            staged[name] = (
+                shapes[name],
+                transfer(catalog.warehouse, select, shapes[name], self.to.warehouse, mask),
+            )
+        return staged
 
     def _refuse_moved(self, catalog: Catalog) -> None:
         if self.source.catalog().head != catalog.head:
@@ -148,7 +212,7 @@ class Clone(Shown):
                 "Clone again once that run has ended.",
             )
 
-    def _clear(self, staged: dict[str, str | None]) -> None:
+    def _clear(self, staged: Collection[str]) -> None:
         old, warehouse = self.to.catalog(), self.to.warehouse
         for name, entry in old.entries.items():
             if name in old.shapes:
@@ -163,15 +227,21 @@ class Clone(Shown):
             warehouse.drop(name)
 
     def _fill(
-        self, catalog: Catalog, staged: dict[str, str | None], versions: dict[str, list[CatalogEntry]]
+        self,
+        catalog: Catalog,
+        staged: dict[str, tuple[Shape, str | None]],
+        versions: dict[str, list[CatalogEntry]],
     ) -> None:
         """The entries land last and at once, so a copy that is cut short shows no table as published."""
         warehouse, sql = self.to.warehouse, self.to.warehouse.dialect
-        for name, rows in staged.items():
-            if rows:
-                warehouse.reshape(name, None, catalog.shapes[name])
-            else:
+        for name, (shape, rows) in staged.items():
+            if not rows:
                 warehouse.clone_table(catalog.warehouse, name)
+                continue
+            stored = catalog.stored(name)
+            warehouse.reshape(name, None, shape, transient=bool(stored and stored.transient))
+            if stored and stored.cluster_by and set(stored.cluster_by) <= shape.keys():
+                warehouse.cluster(name, stored.cluster_by)
         self.to.catalog().create_state_tables(entry for history in versions.values() for entry in history)
         if self._zero_copy:
             self._refuse_moved(catalog)
@@ -181,9 +251,9 @@ class Clone(Shown):
         ]
         with warehouse.transaction():
             warehouse.rows(f"UPDATE {sql.table(HEAD)} SET commit_id = {catalog.head}")
-            for name, rows in staged.items():
+            for name, (shape, rows) in staged.items():
                 if rows:
-                    listed = sql.names(catalog.shapes[name])
+                    listed = sql.names(shape)
                     warehouse.rows(
                         f"INSERT INTO {sql.table(name)} ({listed}) SELECT {listed} FROM {rows} AS copied"
                     )

@@ -11,7 +11,7 @@ from kit.engines.entries import TableEntry, ViewEntry
 from kit.gates.dependencies import tables_of
 from kit.gates.judging import DEFERRED, judge
 from kit.gates.report import Report
-from kit.gates.strays import refuse_stray_suites, suite_files
+from kit.gates.strays import refuse_stray_marks, refuse_stray_suites, suite_files
 from kit.gates.subject import Subject
 from kit.gates.suite import Suite, load_suite
 from kit.project.config import Project
@@ -64,6 +64,7 @@ def judge_stored(connection: Connection, chosen: Sequence[str]) -> Report:
     catalog = connection.catalog()
     warehouse, project, stored, verdicts = catalog.warehouse, catalog.warehouse.project, catalog.tables(), []
     refuse_stray_suites(project, set(stored), None)
+    refuse_stray_marks(Marks(catalog))
     tables = [table_name(table, project.layers) for table in chosen] or list(stored)
     for table in tables:
         if table not in stored and not load_suite(project, table):

@@ -1,4 +1,4 @@
-"""Finds suites that belong to no table. A misspelt file name would otherwise leave its table ungated."""
+"""Finds suites and marks that belong to no table. A misspelt name would leave its table unprotected."""
 
 import json
 import re
@@ -9,6 +9,7 @@ from pathlib import Path
 from kit.gates.suite import FOLDER, suite_file
 from kit.project.config import Project
 from kit.project.errors import GateError
+from kit.query.personal import Marks
 
 
 def suite_files(project: Project) -> dict[str, str | None]:
@@ -57,6 +58,21 @@ def refuse_stray_suites(project: Project, tables: set[str], layer: str | None) -
                 f"The suite {file} belongs to no table." + (f" Did you mean {meant}?" if meant else ""),
                 next_step=f"Name it {FOLDER}/<layer>/<table>.json after its table, or remove it.",
             )
+
+
+def refuse_stray_marks(marks: Marks) -> None:
+    """A mark's table may be one that is not stored yet, if some stage names it."""
+    for table in {mark.rpartition(".")[0] for mark in marks.given}:
+        layer, _, name = table.partition(".")
+        code = (
+            f"{path} {text}"
+            for path, text in _stage_code(marks.catalog.warehouse.project)
+            if path.parts[0] == layer
+        )
+        if table in marks.catalog.entries or not any(
+            re.search(rf"\b{re.escape(name)}\b", text, re.I) for text in code
+        ):
+            marks.refuse_unknown(table)
 
 
 def _near(file: str, files: list[str]) -> str | None:

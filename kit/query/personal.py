@@ -17,10 +17,11 @@ _ABOUT_SQL = re.compile(r"(Binder|Catalog|Parser|IO|Out of Memory) Error|SQL com
 
 
 class Marks:
-    """The marks of a target's tables, and of the `drafts` that would take their places."""
+    """The marks of a target's tables, and of the `drafts` that would take their places.
+    With `past`, a column also counts for what it held in any earlier version."""
 
-    def __init__(self, catalog: Catalog, drafts: Iterable[CatalogEntry] = ()) -> None:
-        self.catalog, self.drafts = catalog, {entry.name: entry for entry in drafts}
+    def __init__(self, catalog: Catalog, drafts: Iterable[CatalogEntry] = (), past: bool = False) -> None:
+        self.catalog, self.drafts, self.past = catalog, {entry.name: entry for entry in drafts}, past
         self.given = [mark.lower() for mark in catalog.warehouse.project.settings.personal]
 
     def is_personal(self, table: str, column: str) -> bool:
@@ -33,7 +34,11 @@ class Marks:
 
     def is_untraced(self, table: str) -> bool:
         """Whether marked values may have reached it by a way that lineage does not show, such as a frame."""
-        return bool(self.given) and not all(traced for traced, _ in self._reach(table, ANY))
+        entry = self._entry(table)
+        if not (self.given and entry):
+            return False
+        dating = origins_of(entry).keys() - entry.shape.keys() - {ANY}  # what became a history's periods
+        return bool(self.hidden(table, dating)) or not all(traced for traced, _ in self._reach(table, ANY))
 
     def hidden(self, table: str, columns: Iterable[str]) -> set[str]:
         """The columns whose values no message may show."""
@@ -64,7 +69,7 @@ class Marks:
         elif isinstance(error, WarehouseError) and re.match(r"DuckDB:|Snow\w+:|kit\.pick", cause):
             cause = re.sub(r"""(?s)(["'\n]|(?<=[ (])-?\d).*""", f"{MASK}.", cause)
         elif isinstance(error, SourceError):
-            cause = re.sub(r"""(?s)(?<!\w)b?["'].*|(?<=holds ).*""", f"{MASK}.", cause)
+            cause = re.sub(r"""(?s)(?<=holds ).*(?=, which|, a time)|(?<!\w)b?(["']).*\1""", MASK, cause)
         if cause != error.cause:
             error.cause = f"{cause} {HIDDEN}"
             error.args, error.__cause__, error.__suppress_context__ = (error.cause,), None, True
@@ -93,22 +98,29 @@ class Marks:
         return {origin for columns in found for origins in columns for origin in origins}
 
     @cached_property
-    def _marked(self) -> set[str]:
+    def _marked(self) -> dict[str, set[str]]:
         """The marked columns and those that they are computed from, such as the JSON that holds a field."""
-        marked, waiting = set(self.given), list(self.given)
+        marked, waiting = dict[str, set[str]](), list(self.given)
         while waiting:
             table, _, column = waiting.pop().rpartition(".")
-            origins, entry = self._origins(table, past=False), self._entry(table)
-            found = set(origins.get(column, ()))
+            if column == COMMIT or column in marked.setdefault(table, set()):
+                continue
+            marked[table].add(column)
+            origins, entry = self._origins(table, past=True), self._entry(table)
+            namesakes = (name.replace(ANY, column) for name in origins.get(ANY, ()))  # where lineage is lost
+            found = {*origins.get(column, ()), *filter(self._exists, namesakes)}
             if entry and entry.kind == "view" and ANY in origins:  # it has no rows of its own to mask
                 reads = entry.query.reads if entry.query else entry.reads
                 found = {f"{name}.{c}" for name in reads for c in self.catalog.shapes.get(name, ())}
-            waiting += found - marked
-            marked |= found
-        return {name for name in marked if not name.endswith(f".{COMMIT}")}
+            waiting += found
+        return marked
 
     def _entry(self, table: str) -> CatalogEntry | None:
         return self.drafts.get(table) or self.catalog.entries.get(table)
+
+    def _exists(self, column: str) -> bool:
+        table, _, name = column.rpartition(".")
+        return name in self.catalog.shapes.get(table, ())
 
     def _keeps_past(self, entry: CatalogEntry) -> bool:
         held = self.catalog.stored(side_table("held", entry.name))  # a held row spares its stored version
@@ -124,20 +136,20 @@ class Marks:
 
     def _reach(self, table: str, column: str) -> Iterator[tuple[bool, str]]:
         """For each mark upstream of a column: whether lineage leads all the way to it, and its column's name."""
-        waiting = [(table, column, False, True)]
+        waiting = [(table, column, self.past, True)]
         seen = set(waiting)
         while waiting:
             table, column, past, traced = waiting.pop()
             entry, origins = self._entry(table), self._origins(table, past)
             whole = column == ANY or (column == "checksum" and entry is not None and entry.kind == "history")
-            own = [name for owner, _, name in (m.rpartition(".") for m in self._marked) if owner == table]
+            own = self._marked.get(table, ())
             yield from ((traced, name) for name in own if whole or name == column)
             if not own and self._is_opaque(table, entry):
                 yield False, ANY
+            if entry is None:
+                continue
             for name in origins if whole else {column, ANY} & origins.keys():
-                for origin in origins[name] if entry else ():
-                    source, _, field = origin.rpartition(".")
-                    assert entry
+                for source, _, field in (origin.rpartition(".") for origin in origins[name]):
                     stale = source in entry.reads and self.catalog.changed_since(source, entry.reads[source])
                     older = past or self._keeps_past(entry) or (stale and table not in self.drafts)
                     step = source, field, older, traced and name != ANY

@@ -1,0 +1,118 @@
+"""Masks for a clone. They are made in this process, so the key is in no statement and no query history."""
+
+import hashlib
+import json
+import os
+import re
+from bisect import bisect
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+import pyarrow as pa
+
+from kit.engines.base import Shape
+from kit.values import types
+
+_DAYS = [day.toordinal() for day in (date.min, date(1900, 1, 1), date(2100, 1, 1))] + [
+    date.max.toordinal() + 1
+]
+_MICROSECONDS_A_DAY = 86_400 * 10**6
+
+
+class Masker:
+    """Equal values get equal masks and different values different ones, under a key that is never stored."""
+
+    def __init__(self) -> None:
+        self._key = os.urandom(32)
+
+    def table(self, rows: pa.Table, columns: Shape, key: Collection[str]) -> pa.Table:
+        """The rows, with these columns masked and spelt as text that casts to their types."""
+        for name, type_ in columns.items():
+            values = rows[name].to_pylist()
+            masks = {value: self._text(value, type_, name in key) for value in set(values) - {None}}
+            masked = pa.array(map(masks.get, values), pa.string())
+            rows = rows.set_column(rows.column_names.index(name), name, masked)
+        return rows
+
+    def _text(self, value: Any, type_: str, in_key: bool) -> str:
+        match value:
+            case bool():  # swapping two values hides little, but a key must stay unique
+                return str(in_key and bool(self._permute(value, [0, 2])))
+            case str() if type_ == types.JSON:
+                return json.dumps(self._document(json.loads(value)))
+            case str():
+                return self._string(value)
+            case bytes():
+                return self._digest(value)
+            case int() | float() | Decimal():
+                return self._number(value, type_)
+            case datetime() | date() | time():
+                return self._moment(value).isoformat()
+        raise TypeError(f"A {type(value).__name__} cannot be masked.")
+
+    def _string(self, text: str) -> str:
+        """Text that spells an integer or a date gets that value's mask, so that casts and joins hold."""
+        if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
+            return self._number(int(text), types.INTEGER)
+        if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
+            with suppress(ValueError):
+                return self._moment(date.fromisoformat(text)).isoformat()
+        return f"{self._digest(text)}@masked.invalid" if "@" in text else f"masked-{self._digest(text)}"
+
+    def _document(self, value: Any) -> Any:
+        """JSON keeps its structure, so that paths still work. A key that is no plain name may be a value."""
+        match value:
+            case dict():
+                return {
+                    name if re.fullmatch(r"[a-zA-Z_]\w*", name) else self._string(name): self._document(item)
+                    for name, item in value.items()
+                }
+            case list():
+                return list(map(self._document, value))
+            case None | bool():
+                return value and False
+            case str():
+                return self._string(value)
+        return json.loads(self._number(value, types.INTEGER if abs(value) < 2**63 else types.DOUBLE))
+
+    def _number(self, value: int | float | Decimal, type_: str) -> str:
+        """It keeps its sign, and past nine digits their number. A whole one has one mask in all wide types."""
+        precision, scale = types.digits(type_) or (0, 0)
+        if isinstance(value, float) and not (value.is_integer() and abs(value) < 1e15):
+            return repr(int(self._digest(value)[:12], 16) / 2**18 * (-1 if value < 0 else 1))
+        if type_ in (types.INTEGER, types.DOUBLE):
+            limit = 2**63 + (value < 0)
+        elif value == int(value) and precision - scale >= 9:
+            limit, scale = 10 ** (precision - scale), 0
+        else:
+            limit = 10**precision
+        edges = [0, *(10**digits for digits in range(9, 38) if 10**digits < limit), limit]
+        units = self._permute(int(abs(Fraction(value)) * 10**scale), edges)
+        return format(Decimal(f"{'-' * (value < 0)}{units}e-{scale}"), "f")
+
+    def _moment(self, value: datetime | date | time) -> datetime | date | time:
+        if isinstance(value, datetime):
+            day, clock = self._moment(value.date()), self._moment(value.time())
+            return datetime.combine(day, clock, value.tzinfo)  # type: ignore[arg-type]
+        if isinstance(value, date):
+            return date.fromordinal(self._permute(value.toordinal(), _DAYS))
+        since = (datetime.combine(date.min, value) - datetime.min) // timedelta(microseconds=1)
+        return (datetime.min + timedelta(microseconds=self._permute(since, [0, _MICROSECONDS_A_DAY]))).time()
+
+    def _permute(self, number: int, edges: Sequence[int]) -> int:
+        """A keyed permutation of the range between two edges: a Feistel network, with cycle walking."""
+        low, high = edges[bisect(edges, number) - 1 :][:2]
+        bits, number = ((high - low).bit_length() + 1) // 2, number - low
+        while True:
+            left, right = divmod(number, 1 << bits)
+            for step in range(6):
+                left, right = right, left ^ int(self._digest(f"{high} {step} {right}"), 16) % (1 << bits)
+            if (number := left << bits | right) < high - low:
+                return low + number
+
+    def _digest(self, value: object) -> str:
+        return hashlib.blake2b(ascii(value).encode(), key=self._key, digest_size=10).hexdigest()
