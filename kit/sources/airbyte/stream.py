@@ -13,7 +13,7 @@ from kit.sources.airbyte.connector import Connector, had_released_digest
 from kit.sources.base import Duplicates, Extract, Reading, Source, Whole
 from kit.sources.cursor import points
 from kit.sources.cursor.column import mark_deleted, order_by
-from kit.sources.cursor.fingerprint import source_changed
+from kit.sources.cursor.fingerprint import rerun_with, source_changed
 from kit.sources.preview import Preview, preview_of
 from kit.sources.spool import Spool
 from kit.sources.widening import SQL
@@ -60,7 +60,7 @@ class Stream(Source):
         modes = stream.get("supported_sync_modes") or []
         incremental = "incremental" in modes and (key or "full_refresh" not in modes)
         notices: list[Notice] = []
-        state = self._state(reading, bool(key), notices) if incremental else {}
+        state, edited = self._state(reading, bool(key)) if incremental else ({}, [])
         configured = {
             "stream": stream,
             "sync_mode": "incremental" if incremental else "full_refresh",
@@ -91,10 +91,13 @@ class Stream(Source):
             extract.state = (
                 reading.state if reading.scope == "backfill" else state | {"sent": last or state["sent"]}
             )
+        if edited:
+            _replace_unless_rows_go(extract, reading.table, ", ".join(edited))
         return extract
 
-    def _state(self, reading: Reading, keyed: bool, notices: list[Notice]) -> dict[str, Any]:
-        """What to save, with under "sent" the connector's own state from the last load."""
+    def _state(self, reading: Reading, keyed: bool) -> tuple[dict[str, Any], list[str]]:
+        """What to save, with under "sent" the connector's own state from the last load; and the edits
+        for which that state was dropped."""
         if reading.scope == "backfill" and not keyed:
             raise ConfigError(
                 f"{self} has no key, so a backfill would double its rows.", next_step="Give it a `key`."
@@ -105,16 +108,12 @@ class Stream(Source):
         config = self.connector.config(reading.project, reading.target)
         if "settings" in saved and not had_released_digest(config, saved["settings"]):
             changed.append("config")
-        if changed and reading.on_new_definition == "stop":
-            # Nothing says which settings choose the records. With a key it is safe to read again; else ask.
-            if not keyed or not all(part.startswith(("config", "manifest")) for part in changed):
-                raise source_changed(reading.table, changed)
-            message = f"The connector's {', '.join(changed)} changed, so it read from the start."
-            notices.append(Notice("warning", reading.table, message))
-        carries_on = reading.on_new_definition == "keep" or (
-            reading.on_new_definition == "stop" and not changed
-        )
-        return {"definition": fingerprint.hashes, "sent": saved.get("sent") if carries_on else None}
+        edited = changed if reading.on_new_definition == "stop" else []
+        # Nothing says which settings choose the records. With a key it is safe to read again; else ask.
+        if edited and not (keyed and all(part.startswith(("config", "manifest")) for part in edited)):
+            raise source_changed(reading.table, edited)
+        carries_on = not edited and reading.on_new_definition != "reset"
+        return {"definition": fingerprint.hashes, "sent": saved.get("sent") if carries_on else None}, edited
 
     def _spool(
         self, reading: Reading, files: dict[str, Any], spool: Spool, limit: int | None, notices: list[Notice]
@@ -149,6 +148,17 @@ class Stream(Source):
                 raise SourceError(fault, next_step="To load them as they are, give accept_altered=True.")
             notices.append(Notice("warning", reading.table, fault))
         return parts, last
+
+
+def _replace_unless_rows_go(extract: Extract, table: str, edited: str) -> None:
+    """A stored row that did not come again may be another account's, or one that the service has expired."""
+    cause = f"The connector's {edited} changed, so it read from the start"
+    extract.notices.append(Notice("info", table, f"{cause}."))
+    extract.slice = Whole()
+    extract.incomplete = SourceError(
+        f"{cause}, and it no longer gives some of the stored rows.",
+        next_step=f"Use {rerun_with('full_refresh')} to delete them, or {rerun_with('reset_cursor')} to keep them.",
+    )
 
 
 def _order(extract: Extract, name: str | None, reading: Reading) -> None:

@@ -124,10 +124,23 @@ def test_a_new_setting_reads_from_the_start_but_a_new_credential_does_not(local)
     load(local, record(1), state(1), config={"start": "2024", "pin": "first-pin"})
     load(local, config={"start": "2024", "pin": "second-pin"})
     assert "state" in given(local)
-    load(local, record(0), config={"start": "2020", "pin": "second-pin"})
+    load(local, record(0), record(1), config={"start": "2020", "pin": "second-pin"})
 
     assert "state" not in given(local)
     assert local.rows("raw.users", "id") == [(0,), (1,)]
+
+
+@pytest.mark.parametrize(("option", "left"), [("full_refresh", [(2,)]), ("reset_cursor", [(1,), (2,)])])
+def test_rows_that_only_the_old_config_gave_stop_the_stage_until_the_user_chooses(local, option, left):
+    load(local, record(1), state(1), config={"account": "a"})
+    with pytest.raises(kit.SourceError, match=f"(?s)no longer gives.*{option}"):
+        load(local, record(2), state(2), config={"account": "b"})
+    stage = kit.stage("raw/users", **{option: True})
+    stage.load("raw.users", users(local, record(2), state(2), config={"account": "b"}))
+    stage.publish()
+    load(local, config={"account": "b"})
+
+    assert local.rows("raw.users", "id") == left
 
 
 def test_a_rotated_credential_outlives_a_failure_and_gives_way_to_a_new_one(local):
@@ -195,7 +208,7 @@ def test_an_edit_wins_over_a_config_that_the_connector_migrated(local):
     load(local, rotated(**migrated), record(1), config=first)
     load(local, config=first)
     assert given(local)["config"] == migrated
-    load(local, config=first | {"repository": "b"})
+    load(local, record(1), config=first | {"repository": "b"})
     assert given(local)["config"] == first | {"repository": "b", "credentials": migrated["credentials"]}
 
 
