@@ -49,7 +49,6 @@ class Incremental:
             self.windows.append(Window(self.windows.pop().start, window.end) if joins else window)
         self.reads_all = self.windows == _EVERYTHING
         self.by_time = any(isinstance(end, datetime) for window in self.windows for end in window)
-        self.has_invalid_dates = bool(state.get("invalid_dates"))
         self._widened = False
 
     def bounds(self, type_: str) -> list[Window]:
@@ -102,7 +101,7 @@ class Incremental:
         extract.slice, extract.rereads = plan.slice(ORDER, self._keyed), True
         # A read with no end shows each key's newest row as it is now, even if its time was set back.
         extract.order_limit = plan.lowest if self.cursor.end is None else plan.order_limit
-        extract.state = {"cursor": plan.state()} | ({"invalid_dates": True} if unreadable else {})
+        extract.state = {"cursor": plan.state()}
         extract.receipt.cursor_before, extract.receipt.cursor_after = plan.before, plan.after
 
     def _filter(self, extract: Extract, type_: str, windows: list[Window]) -> list[Any]:

@@ -1,7 +1,7 @@
 """MySQL and MariaDB. PyMySQL signs in and describes; connectorx streams the rows as Arrow."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
 from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -102,6 +102,19 @@ class MySql(ColumnarDriver):
         if isinstance(value, datetime) and value.tzinfo:
             value = value.astimezone(UTC)
         return self._connection.cursor().mogrify("%s", [value])
+
+    def undated(self, name: str, type_: str) -> list[str]:
+        tests = super().undated(name, type_)
+        if type_ not in (types.DATE, types.TIMESTAMP, types.TEXT):
+            return tests
+        # 2025-02-30 and 2025-03-00 sort between two months. Listing those gaps lets an index find them.
+        months = [
+            date(year, month, 1) for year in range(1970, date.today().year + 2) for month in range(1, 13)
+        ]
+        gaps = [f"{name} > '{first - timedelta(days=1)} 23:59:59' AND {name} < '{first}'" for first in months]
+        gaps += [f"{name} < '{months[0]}'", f"{name} > '{months[-1]}'"]
+        is_invalid = f"COALESCE(DAY({name}) NOT BETWEEN 1 AND DAY(LAST_DAY({name})), TRUE)"
+        return [*tests, f"{is_invalid} AND ({' OR '.join(gaps)})"]
 
     def _schema(self, schema: str | None) -> str:
         return self.value(schema) if schema else "DATABASE()"

@@ -101,12 +101,14 @@ class SqlDriver(Driver):
         if not incremental or incremental.reads_all:
             return "1 = 1"
         name, type_ = self.name(incremental.field), self.type_of(incremental)
-        tests = [within(name, incremental.bounds(type_), self.value)]
-        if type_ == types.TEXT or (self.has_zero_dates and not types.is_number(type_)):
-            tests.append(f"{name} < '0001-01-01'")
-        if incremental.has_invalid_dates:  # no index serves this, so only a column that has one pays for it
-            tests.append(f"COALESCE(DAY({name}) NOT BETWEEN 1 AND DAY(LAST_DAY({name})), TRUE)")
+        tests = [within(name, incremental.bounds(type_), self.value), *self.undated(name, type_)]
         return f"({' OR '.join(tests)})"
+
+    def undated(self, name: str, type_: str) -> list[str]:
+        """Conditions for a cursor's values that sort behind its bounds, though they are no earlier time."""
+        if type_ == types.TEXT:  # such as '', or an epoch among ISO times
+            return [f"{name} < '1900-01-01'"]
+        return [f"{name} < '0001-01-01'"] if self.has_zero_dates and not types.is_number(type_) else []
 
     def _refuse_nested(self, role: str, fields: list[str]) -> None:
         for field in set(fields) - set(self.fields()):

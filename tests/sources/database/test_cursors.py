@@ -150,6 +150,36 @@ def test_a_date_with_a_zero_day_counts_as_null(local, mariadb, key):
     assert ids(local) == [0, 1, 2, 3, 4]
 
 
+def test_the_first_invalid_date_loads_though_it_sorts_behind_the_cursor(local, mariadb):
+    mariadb.events((0, TEN - 9 * DAY), (1, TEN))
+    load(local, mariadb)
+    invalid = ["2024-03-00 11:00:00", "2023-02-30 00:00:00", "2020-00-00 00:00:00", "1950-06-00 00:00:00"]
+    mariadb.events(*enumerate(invalid, 2))
+
+    assert load(local, mariadb).received == 5
+    assert ids(local) == [0, 1, 2, 3, 4, 5]
+
+
+def test_the_search_for_invalid_dates_uses_the_index(local, mariadb):
+    mariadb.events((0, TEN))
+    older = "INSERT INTO events SELECT seq, '2023-01-01' + INTERVAL seq HOUR, 0 FROM seq_1_to_9000"
+    mariadb.run("ALTER TABLE events ADD n INT, ADD INDEX (at)", older, "ANALYZE TABLE events")
+    load(local, mariadb)
+    scanned = "SHOW GLOBAL STATUS WHERE variable_name IN ('Handler_read_rnd_next', 'Handler_read_next')"
+    before = sum(int(count) for _, count in mariadb.run(scanned))
+
+    assert load(local, mariadb).received == 1
+    assert sum(int(count) for _, count in mariadb.run(scanned)) - before < 4000
+
+
+def test_an_epoch_among_iso_times_is_not_passed_over(local, sqlite):
+    sqlite.events((0, TEN))
+    load(local, sqlite)
+    sqlite.events((1, "1709373600"))
+    with pytest.raises(kit.SourceError, match="holds '1709373600'"):
+        load(local, sqlite)
+
+
 def test_a_cursor_of_the_first_release_carries_on(local, sqlite):
     sqlite.events((0, TEN - DAY), (1, TEN))
     definition = {
