@@ -48,7 +48,7 @@ _FLAG = rf"{_ANY}(has_(more|next)\w*|more_(results|items|records|pages|data)\w*)
 _LAST = rf"{_PAGING}(is_)?last(_page)?|{_ANY}end_of_stream"
 _NEXT = (
     rf"({_PAGING}next|{_ANY}next(_(page|link|url|uri|cursor|token|records|offset|marker|after|key))+)(_href)?"
-    rf"|{_ANY}continuation(_token)?|last_evaluated_key"
+    rf"|{_ANY}continuation(_token)?|{_PAGING}continue"
 )
 _TOTAL = (
     r"count|total(_?(count|results|items|records|elements|entries|rows|size|hits))?|total_value|odata_count"
@@ -65,12 +65,15 @@ _SIGNS: list[tuple[str, str, Callable[[Any], bool]]] = [
     ("end", _FLAG, _one_of("false", "0")),
     ("end", _LAST, _one_of("true")),
     ("next", _NEXT, _is_token),
+    ("next", "last_evaluated_key", bool),
     ("no next", _NEXT, lambda value: not value),
     ("cursor", rf"{_ANY}end_cursor", _is_token),
     ("cursor", rf"{_PAGING}(cursor|after|offset)", _matches(r"(?!\d{4}-\d\d)(?=.*[A-Za-z]).{7,}")),
     ("pages", rf"{_PAGING}((total|num|nb)_?pages|pages|page_count|last_page)", _matches(r"[2-9]|[1-9]\d+")),
     ("total", rf"{_PAGING}({_TOTAL})", _matches(r"\d{1,18}")),
-    ("error", r"(meta_)?errors?(_message|_msg|_code)?|fault", is_error),
+    ("error", r"(meta_)?errors?(_message|_msg|_code)?|err_?(code|no)|fault", is_error),
+    ("error", r"timed_out|_shards_failed", _matches(r"True|[1-9]\d*")),  # Elasticsearch's partial results
+    ("failure code", r"(meta_)?(status|(status_)?code)", _matches(r"(?!404)[45]\d\d")),
     ("error", r"(meta_)?(ok|success)", _one_of("false")),
     ("error", r"(meta_)?(status|stat|result)", _one_of("error", "fail", "failed", "failure")),
 ]
@@ -104,6 +107,9 @@ def find(page: Page, records: paths.Keys) -> dict[str, Sign]:
     found: dict[str, Sign] = {}
     for kind, sign in (*_in_body(page, records), *_in_headers(page)):
         found.setdefault(kind, sign)
+    if "failure code" in found and not page.count:  # beside records, 415 may be an area's or a product's code
+        found.setdefault("error", found["failure code"])
+    found.pop("failure code", None)
     return found
 
 
@@ -128,9 +134,20 @@ def _in_body(page: Page, records: paths.Keys) -> Iterator[tuple[str, Sign]]:
 
 def _beside(inside: dict[str, Raw], above: paths.Keys) -> Iterator[tuple[str, Sign]]:
     for path, raw in outline(inside):
+        if path[-1] in ("links", "_links", "link") and paths.opening(raw) == b"[":
+            yield from _in_links(exact(raw), ".".join((*above, *path)))
         for kind, test in candidates(*path):
             if test(value := exact(raw)):
                 yield kind, Sign(".".join((*above, *path)), value)
+
+
+def _in_links(links: list[Any], path: str) -> Iterator[tuple[str, Sign]]:
+    """A list such as [{"rel": "next", "href": ...}]."""
+    for at, link in enumerate(links):
+        if isinstance(link, dict) and "next" in (link.get("rel"), link.get("relation")):
+            for name in ("href", "url"):
+                if link.get(name):
+                    yield "next", Sign(f"{path}.{at}.{name}", link[name])
 
 
 def _in_headers(page: Page) -> Iterator[tuple[str, Sign]]:
@@ -163,10 +180,10 @@ def more_pages(page: Page, found: dict[str, Sign], received: int) -> tuple[str, 
         is_link = re.match(r"https?://|[/?]", str(sign.value))
         paging = f'link("{sign.path}"{more})' if is_link else f'token("{sign.path}", param=...{more})'
         return f"{sign.path} leads to another page", f"kit.paging.{paging}"
-    if flag:
-        return f"{flag.path} is {flag.value}", f'kit.paging.token("last:id", param=...{more})'
     if sign := found.get("pages"):
         return f"{sign.path} is {sign.value}", f'kit.paging.page(pages="{sign.path}")'
+    if flag:
+        return f"{flag.path} is {flag.value}", f'kit.paging.token("last:id", param=...{more})'
     if total and int(total.value) > received:
         return f"{total.path} is {total.value}", f'kit.paging.offset(total="{total.path}")'
     if not found and received > 1 and f"={received}" in page.url:
