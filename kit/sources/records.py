@@ -14,6 +14,6 @@ class Records(Source):
         self.records, self.key, self.types = records, key, types
 
     def read(self, reading: Reading) -> Extract:
-        spool = Spool(reading.folder, reading.columns, key=self.key, types=self.types)
+        spool = Spool(reading.folder, reading.columns, key=self.key, types=self.types, nan_is_missing=True)
         spool.add_records(self.records)
         return spool.finish()

@@ -1,5 +1,6 @@
 """The spool: records go in, in any of several forms, and a typed query over Parquet files comes out."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from itertools import islice
@@ -24,7 +25,7 @@ from kit.sources.row_groups import RowGroups
 from kit.sources.widening import Part, combine
 from kit.values import types as stored_types
 from kit.values.names import SEQUENCE
-from kit.values.types import JSON, Column
+from kit.values.types import DOUBLE, JSON, Column
 
 FLUSH_BYTES = 12 * 2**20
 FLUSH_CELLS = 2**21  # a column that most records lack still takes room in each row
@@ -35,7 +36,8 @@ Values: TypeAlias = bytes | list[Any] | pa.Array | pieces.Pieces
 
 
 class Spool:
-    """`key`, `types` and `wanted` name fields in the source's spelling or the column's, nested ones too."""
+    """`key`, `types` and `wanted` name fields in the source's spelling or the column's, nested ones too.
+    With `nan_is_missing`, a NaN among values that are not numbers is null, as pandas means it."""
 
     def __init__(
         self,
@@ -45,12 +47,14 @@ class Spool:
         key: Any = None,
         types: Mapping[Any, Any] | None = None,
         wanted: Iterable[paths.JsonPath] = (),
+        nan_is_missing: bool = False,
     ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = Path(mkdtemp(prefix="parts-", dir=folder))
         self.names, self.count, self.key = Names(stored), 0, labels(key)
         self._declared = [Declared.parse(label(name), type_) for name, type_ in (types or {}).items()]
         self._wanted = [*self.key, *(one.name for one in self._declared), *map(label, wanted)]
+        self._stored, self._nan_is_missing = stored, nan_is_missing
         self._fields: dict[str, None] = {}
         self._files: list[Path] = []
         self._groups = RowGroups(self._write_file)
@@ -147,7 +151,7 @@ class Spool:
         self._add_absent()
         parts = self._adopted[:]
         if self._files:
-            parts.append(Part(read_parquet(self._files, by_name=True), self._written, SEQUENCE))
+            parts.append(Part(read_parquet(self._files, by_name=True), self._readable(), SEQUENCE))
         fixed = {field: one.type for field, one in self._declared_by_field(self._fields).items()}
         names = {field: self.names.columns[field] for field in self._fields}
         select, typed = combine(parts, names, fixed, self.folder)
@@ -161,6 +165,15 @@ class Spool:
         )
         extract.receipt.received = extract.receipt.received or self.count
         return extract
+
+    def _readable(self) -> dict[tuple[str, str], str]:
+        """SQL for each written column."""
+        readable = dict(self._written)
+        if self._nan_is_missing:
+            for field, type_ in [*self._written, *((str(one.field), one.type) for one in self._stored)]:
+                if _has_no_nan(type_) and (column := self._written.get((field, DOUBLE))):
+                    readable[field, DOUBLE] = f"(CASE WHEN NOT isnan({column}) THEN {column} END)"
+        return readable
 
     def _seen(self) -> list[str]:
         return [self.names.columns[field] for field in self._fields]
@@ -199,7 +212,10 @@ class Spool:
         declared = self._declared_by_field(columns)
         arrays = {SEQUENCE: pa.Array.from_buffers(pa.int64(), len(places), [None, pa.py_buffer(places)])}
         for field, values in columns.items():
-            for type_, piece in _typed(field, values, declared.get(field)).items():
+            one = declared.get(field)
+            if self._nan_is_missing and one and _has_no_nan(one.type) and isinstance(values, list):
+                values = [None if isinstance(v, float) and math.isnan(v) else v for v in values]
+            for type_, piece in _typed(field, values, one).items():
                 column = self._written.setdefault((field, type_), f"c{len(self._written)}")
                 # DuckDB reads Parquet's own JSON twice as fast as it casts text.
                 arrays[column] = pa.json_(piece.type).wrap_array(piece) if type_ == JSON else piece
@@ -211,6 +227,10 @@ class Spool:
         pq.write_table(
             table, self._files[-1], use_dictionary=False, write_statistics=False, store_schema=False
         )
+
+
+def _has_no_nan(type_: str) -> bool:
+    return type_ not in (stored_types.NULL, pieces.NUMERAL) and not stored_types.is_number(type_)
 
 
 def _copy(record: Any) -> dict[Any, Any]:

@@ -1,6 +1,6 @@
 """One set of rows gives one table, whatever holds them."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import numpy as np
@@ -78,3 +78,14 @@ def test_names_that_meet_keep_their_own_stored_columns():
     assert written_names(given) == ["user id", "user_id", "id_2", "id"]
     assert written_names(given, ["user_id", "user_id_2"]) == ["user_id", "user_id_2", "id_2", "id"]
     assert written_names(["order id", "order_id"], ["order_id"]) == ["order id", "order_id"]
+
+
+def test_a_nan_among_values_that_are_not_numbers_is_null_as_in_a_frame(local):
+    nan, day = float("nan"), date(2024, 1, 2)
+    gaps = [{"id": at, "name": nan, "day": nan, "zip": nan} for at in range(150)]  # more than one batch
+    filled = {"id": 150, "name": "nan", "day": day, "zip": "01234"}
+    local.load("raw.people", [*gaps, filled], key="id", types={"zip": "string"})
+    assert local.rows("raw.people")[-2:] == [(149, None, None, None), (150, "nan", day, "01234")]
+
+    local.load("raw.people", [gaps[0] | {"id": 150}], key="id", mode="merge")
+    assert local.rows("raw.people")[-1] == (150, None, None, None)
