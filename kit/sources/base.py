@@ -76,6 +76,7 @@ class Extract:
     duplicates: Duplicates = "refuse"
     slice: Slice = field(default_factory=Whole)
     incomplete: SourceError | None = None  # why rows may be missing; raised if the draft would delete any
+    not_text: dict[str, SourceError] = field(default_factory=dict)  # raised if that column does become text
     files: Sequence[str] = ()  # each `_kit_file` that was read, even if it gave no row
     state: Any = None  # JSON; commits with the rows
     keys_overlap: bool = False  # carries `Reading.keys_overlap` over from a landing folder

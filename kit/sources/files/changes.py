@@ -6,15 +6,18 @@ catalog stores only the end again.
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing
 
 from kit.engines.catalog import Catalog
+from kit.engines.duckdb.warehouse import scratch_connection
 from kit.project.errors import ConfigError, SourceError
 from kit.sources.base import Extract, Groups, Reading, Whole
 from kit.sources.cursor.fingerprint import Fingerprint
+from kit.sources.files.order import are_numbered, contrary_ages
 from kit.sources.storage import Entry, name_order
 from kit.sources.widening import SQL
 from kit.values import types
-from kit.values.names import FILE
+from kit.values.names import FILE, SEQUENCE
 
 Marks = dict[str, list[str]]  # by file: its stamp and its digest
 # Reads these files, but for those whose content has the given digest. Gives each file's digest too.
@@ -33,6 +36,8 @@ def read_new(reading: Reading, fingerprint: Fingerprint, entries: Sequence[Entry
         )
     loaded = {} if reading.scope == "all" else saved
     extract, marks = _read(entries, reader, loaded)
+    if extract.key and extract.duplicates != "last" and not (reading.append or reading.full_refresh):
+        _refuse_older_winner(reading, extract)
     if loaded and extract.files:
         replaces = not (reading.append or reading.merge)
         if replaces and not extract.key:
@@ -132,13 +137,39 @@ def _refuse_taking_back(
 
 
 def _refuse_unordered(late: str, other: str) -> None:
-    if not _are_numbered(late, other):
+    if not are_numbered(late, other):
         raise SourceError(
             f"{late} shares a key with {other}. It came later but its name sorts earlier, "
             "so either could be the newer one.",
             next_step='Pass mode="merge" to let the file that loads last win, '
             "or run with --full-refresh to let the last name win.",
         )
+
+
+def _refuse_older_winner(reading: Reading, extract: Extract) -> None:
+    """Among the files of one read the last name wins, which is wrong for 12-31-2024 and 01-01-2025."""
+    for ages in contrary_ages(extract.files):
+        for loser, winner in _contests(reading, extract):
+            if ages[loser] > ages[winner]:
+                raise SourceError(
+                    f"{loser} shares a key with {winner}. It looks newer, but its name sorts earlier.",
+                    next_step="Rename the files so that the newest sorts last, as with 2024-12-31.csv. "
+                    'To let the last name win, give kit.files duplicates="last".',
+                )
+
+
+def _contests(reading: Reading, extract: Extract) -> list[tuple[str, str]]:
+    """Each file of this read, with each file of it that wins one of its keys."""
+    warehouse = reading.warehouse if extract.in_warehouse else None
+    sql = warehouse.dialect if warehouse else SQL
+    file, window = sql.name(FILE), f"PARTITION BY {sql.names(extract.key)} ORDER BY {sql.name(SEQUENCE)} DESC"
+    query = f"SELECT DISTINCT {file}, FIRST_VALUE({file}) OVER ({window}) FROM ({extract.select}) AS n"
+    if not extract.receipt.received:
+        return []
+    if warehouse:
+        return warehouse.rows(query)
+    with closing(scratch_connection(reading.folder)) as connection:
+        return connection.execute(query).fetchall()
 
 
 def _shared_keys(reading: Reading, extract: Extract) -> list[tuple[str, str]]:
@@ -160,13 +191,3 @@ def _shared_keys(reading: Reading, extract: Extract) -> list[tuple[str, str]]:
     )
     warehouse.release([rows])
     return [(name, holder) for name, holder in pairs if holder not in (name, None)]
-
-
-def _are_numbered(one: str, other: str) -> bool:
-    """Whether two names differ only in a counter, or in a date that starts with its year."""
-    if re.sub(r"\d+", "0", one) != re.sub(r"\d+", "0", other):
-        return False
-    numbers = re.findall(r"\d+", one)
-    differ = [at for at, number in enumerate(re.findall(r"\d+", other)) if number != numbers[at]] or [0]
-    has_year = any(re.match(r"(19|20)\d\d(0[1-9]|1[0-2]|$)", number) for number in numbers[: differ[0] + 1])
-    return has_year or (len(differ) == 1 and len(numbers[differ[0]].lstrip("0")) < 6)

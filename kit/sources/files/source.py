@@ -62,7 +62,8 @@ def files(
             A relative path starts at the project. A URL may be ftp, sftp, s3, az or abfss.
         key: One field or several. Rows merge by it, and the last file by name wins.
         types: Ibis type names by field. A value that does not fit is an error.
-        duplicates: Different rows with one key in one file fail the load. "last" keeps the last of them.
+        duplicates: Different rows with one key in one file fail the load. "last" keeps the last of them,
+            and lets the last name win where names sort against their dates.
         storage_options: Settings for the fsspec file system, such as credentials.
         stage: A Snowflake stage, as "schema.stage". Snowflake then copies the files itself.
         format: "csv", "tsv", "json", "jsonl", "parquet" or "xlsx". By default each file's suffix tells;
@@ -172,13 +173,13 @@ class Files(Source):
     def _read_new(self, reading: Reading, location: Location, entries: Sequence[Entry], read: Any) -> Extract:
         options = {name: "" if value is None else value for name, value in self.options.changed().items()}
         options.pop("max_ratio", None)  # every other option decides what a file's rows are
-        extract = read_new(
-            reading,
-            Fingerprint(files=str(location), **options),
-            entries,
-            lambda some, digests: read(Naming(reading, self.key, self.types), some, digests),
-        )
-        extract.duplicates, extract.receipt.source = self.duplicates, str(location)
+
+        def reader(some: Sequence[Entry], known: Mapping[str, str]) -> tuple[Extract, list[str]]:
+            extract, digests = read(Naming(reading, self.key, self.types), some, known)
+            extract.duplicates, extract.receipt.source = self.duplicates, str(location)
+            return extract, digests
+
+        extract = read_new(reading, Fingerprint(files=str(location), **options), entries, reader)
         if not entries:
             extract.notices.append(Notice("info", reading.table, f"No file matches {location}."))
         return extract

@@ -3,11 +3,13 @@
 import os
 import time
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 
 import kit
-from kit.sources.base import Source
+from kit.project.config import current
+from kit.sources.base import Reading, Source
 
 TABLE = "raw.orders"
 
@@ -337,3 +339,48 @@ def test_a_preview_shows_files_rows_and_types_and_writes_nothing(local):
 
     assert all(text in shown for text in ("match: 2", "in/b.csv", "012", "int64"))
     assert not (local.root / ".kit" / "dev.duckdb").exists()
+
+
+@pytest.mark.parametrize(
+    ("older", "newer"),
+    [
+        ("12-31-2024", "01-01-2025"),
+        ("s_31012024", "s_01022024"),
+        ("May 2024", "June 2024"),
+        ("export", "export (1)"),
+    ],
+)
+def test_an_older_file_does_not_win_by_its_name_in_one_load(local, older, newer):
+    local.write(f"in/{older}.csv", "id,qty\n1,1\n")
+    local.write(f"in/{newer}.csv", "id,qty\n2,2\n")
+    assert local.load(TABLE, kit.files("in", key="id")).inserted == 2
+    local.write(f"in/{newer}.csv", "id,qty\n1,2\n")
+    with pytest.raises(kit.SourceError, match="looks newer"):
+        local.load("raw.fresh", kit.files("in", key="id"))
+    local.load("raw.fresh", kit.files("in", key="id", duplicates="last"))
+
+    assert local.rows("raw.fresh") == [(1, 1)]
+
+
+def test_names_that_sort_by_their_dates_need_no_option(local):
+    for qty, day in enumerate(["01-02-2024", "01-31-2024", "02-01-2024"]):
+        local.write(f"in/{day}.csv", f"id,qty\n1,{qty}\n")
+    local.load(TABLE, kit.files("in", key="id"))
+
+    assert local.rows(TABLE) == [(1, 2)]
+
+
+def test_a_cursor_of_the_first_release_carries_on(local):
+    local.write("in/a.csv", "id;qty\n1;5\n")
+    local.write("in/b.csv", "id;qty\n2;6\n")
+    saved = {"in/a.csv": ["d3089e45f7fa", "3e88f7784096e93f3e43"]}
+    state = {"definition": {"files": '"in/*.csv"'}, "files": saved, "shared_keys": False}
+    project, target = current()
+    place = {"folder": project.private("spool"), "started": datetime.now(UTC), "state": state}
+    reading = Reading(project=project, target=target, table=TABLE, **place)
+
+    # That release did not save the separator.
+    extract = kit.files("in/*.csv", key="id", separator=";").read(reading)
+    assert (extract.files, list(extract.state["files"])) == (["in/b.csv"], ["in/a.csv", "in/b.csv"])
+    with pytest.raises(kit.ConfigError, match="in files"):
+        kit.files("in/*").read(reading)

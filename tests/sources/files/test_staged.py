@@ -119,3 +119,10 @@ def test_on_duckdb_a_whole_url_is_read_through_the_client(local, s3):
     assert local.rows(TABLE) == [(1,)]
     with pytest.raises(kit.ConfigError, match="needs Snowflake"):
         local.load("raw.other", source())
+
+
+def test_an_older_file_does_not_win_by_its_name(staged):
+    save(staged, "id,qty\n1,1\n", "12-31-2024.csv")
+    save(staged, "id,qty\n1,2\n", "01-01-2025.csv")
+    with pytest.raises(kit.SourceError, match="looks newer"):
+        staged.load(TABLE, source(key="id"))
