@@ -90,7 +90,7 @@ class Refresh(Restriction):
             self.key_select(self.plan.combine(everything, sides(v)), "kit_rows", values) for v in VERSIONS
         ]
         keys = self.keys(found, values)
-        return keys and Delta(lambda version: self.rows(operation, version, keys), keys)
+        return Delta(lambda version: self.rows(operation, version, keys), keys) if keys else None
 
     def _of_select(self, select: Select) -> Delta | None:
         changed = [alias for alias, source in select.sources.items() if self.delta(source.relation)]
@@ -132,11 +132,10 @@ class Refresh(Restriction):
         relation = select.sources[driver].relation
         own, touched = self.delta(relation), self._touched(select, driver, routes)
         if not touched:
-            region = own and own.region
-            qualified = region and region.on(
-                {key: column(v.name, driver) for key, v in region.values.items()}
-            )
-            return own and Delta(own.rows, qualified)
+            if own is None or own.region is None:
+                return own
+            named = {key: column(value.name, driver) for key, value in own.region.values.items()}
+            return Delta(own.rows, own.region.on(named))
 
         def rows(version: Version) -> str:
             parts = [self.of_source(select, driver, version, keys) for keys in touched]

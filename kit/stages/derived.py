@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from kit import gates
 from kit.engines.base import Shape
@@ -15,6 +15,7 @@ from kit.project.errors import WarehouseError
 from kit.query.inputs import FEW_ROWS, LARGE, UnprovenError
 from kit.stages.evaluating import Query
 from kit.stages.feeds import Feed
+from kit.stages.following import Entry
 from kit.stages.workspace import Drafted, Drafting, Workspace
 from kit.store.change import Change, Write
 from kit.store.changelog import is_logged, read_input
@@ -54,19 +55,17 @@ def definition_of(plan: "Plan", query: Query) -> Definition:
     )
 
 
-class Derivation:
+class Derivation(Generic[Entry]):
     """One write of a query, and its table as it was last published."""
 
-    def __init__(
-        self, workspace: Workspace, catalog: Catalog, entry: TableEntry, query: Query, how: Any
-    ) -> None:
+    def __init__(self, workspace: Workspace, catalog: Catalog, entry: Entry, query: Query, how: Any) -> None:
         """`how` holds the arguments that decide what the query's rows do to the table."""
         self.workspace, self.catalog, self.query, self.table = workspace, catalog, query, entry.name
         self.warehouse, self.stored = workspace.warehouse, catalog.stored(entry.name)
         self.suite = gates.load_suite(workspace.project, entry.name, entry.references)
         self.plan = plan = workspace.plan(catalog, query)
         self.unversioned = self._why_unversioned()
-        self.entry = update(
+        self.entry: Entry = update(
             entry, reads=workspace.versions(catalog, {*query.reads, *(plan.reads if plan else ())})
         )
         if plan:
@@ -101,9 +100,8 @@ class Derivation:
             if not changed:
                 return Computed("skipped", UNCHANGED_INPUTS)
             refresh = self._refresh(changed)
-            if (delta := refresh and refresh.root_delta()) is None:
+            if refresh is None or (delta := refresh.root_delta()) is None:
                 return Computed("skipped", "nothing that it reads changed")
-            assert refresh
             found = part(refresh, delta)
             names = [name for name in changed if refresh.inputs[name].changes]
             return Computed(
@@ -221,6 +219,12 @@ class Derivation:
 
     def replacement(self, refresh: "Refresh", delta: "Delta", key: Sequence[str]) -> Computed:
         """The rows to write, and the slice that they replace, for a table that is just its query's rows."""
+        assert self.stored
+        kept = self.stored.shape
+        if kept.keys() != self.query.shape.keys() or any(
+            t not in (kept[c], types.NULL) for c, t in self.query.shape.items()
+        ):
+            raise UnprovenError("it keeps old columns for held rows")
         facts, usable = refresh.facts[refresh.columns.root], self.matchable(refresh)
         stored_as = {field: name for name, field in usable.items()}
         proven = tuple(stored_as[field] for field in facts.key) if set(facts.key) <= stored_as.keys() else ()

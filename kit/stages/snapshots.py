@@ -62,7 +62,7 @@ def history(
             f"A history table makes the column {taken[0]} itself.", next_step="Rename it in the data."
         )
     derivation = Derivation(workspace, catalog, entry, query, (keyed, tracked, dated_by, at is None, full))
-    ticks, was = time and to_ticks(time), stored.query.snapshot if stored and stored.query else None
+    ticks, was = to_ticks(time) if time else None, stored.query.snapshot if stored and stored.query else None
 
     def part(refresh: "Refresh", delta: "Delta") -> Computed:
         if held_count(catalog, entry.name):

@@ -405,23 +405,23 @@ class Workspace(Reader):
 
     def follow_inputs(self, catalog: Catalog) -> None:
         """Draft again each table whose inputs were drafted again, or changed by another run, since."""
-        for _ in range(len(self.drafts) + 1):
-            behind = None
+        for rounds_left in range(len(self.drafts), -1, -1):  # drafts that read each other would never settle
+            settled = True
             for table, drafted in list(self.drafts.items()):
-                moved = [
-                    name for name, state in drafted.inputs.items() if self.state_of(catalog, name) != state
-                ]
-                if not moved:
-                    continue
-                behind = table, moved[0]
-                # An Ibis expression keeps the types that it was made with.
-                retyped = any(self._shape_now(catalog, name) != drafted.shapes[name] for name in moved)
-                if drafted.again is None or retyped:
-                    raise _behind(*behind)
-                drafted.again()
-            if behind is None:
+                for name in (n for n, state in drafted.inputs.items() if self.state_of(catalog, n) != state):
+                    # An Ibis expression keeps the types that it was made with.
+                    retyped = any(self._shape_now(catalog, one) != was for one, was in drafted.shapes.items())
+                    if drafted.again is None or retyped or not rounds_left:
+                        raise ConfigError(
+                            f"{table} was drafted from {name}, which has changed since.",
+                            UNCHANGED,
+                            f"Read {name} again, and draft {table} from it.",
+                        )
+                    drafted.again()
+                    settled = False
+                    break
+            if settled:
                 return
-        raise _behind(*behind)
 
     def _shape_now(self, catalog: Catalog, table: str) -> Shape | None:
         return (
@@ -560,11 +560,3 @@ class Workspace(Reader):
             outcome.reads = sorted({*outcome.reads, *self.reads})
             if self.run and msgspec.json.encode(outcome) != before:
                 self.run.write_outcome(outcome)
-
-
-def _behind(table: str, source: str) -> ConfigError:
-    return ConfigError(
-        f"{table} was drafted from {source}, which has changed since.",
-        UNCHANGED,
-        f"Read {source} again, and draft {table} from it.",
-    )

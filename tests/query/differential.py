@@ -111,7 +111,7 @@ class Game:
     def step(self):
         """Each model is one refresh, and one comparison."""
         chance = self.chance
-        for _ in range(chance.choice([0, 1, 1, 1, 2, 3])):
+        for _ in range(chance.choice([0, 1, 2, 2, 3, 4])):
             self.change()
         self.copy_inputs()
         if chance.random() < 0.15:

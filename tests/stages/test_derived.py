@@ -298,3 +298,46 @@ def test_reconcile_finds_and_mends_edits_made_outside_the_kit(local):
     assert code == 0, said
     assert local.rows("staging.t") == right
     assert kit.connect().catalog().entry("staging.t").rows == 6
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select id, doc.Name::varchar as name, (doc.Name is null) as missing from raw.t",
+        "select id from (select id, n from raw.t union all select id + 10, n from raw.t order by n, id limit 3)",
+        "select t.id from raw.t t natural join (select 1 as n) u",
+        "select lower(g) as g, id from raw.t qualify row_number() over (partition by g order by id) = 1",
+        "select t.id, u.x from raw.t t, unnest([t.n, 2]) u(x)",
+        "select t.id, s.m from raw.t t left join lateral (select max(n) as m from raw.t u where u.g = t.g) s on true",
+        "select distinct on (g) g, id from raw.t order by g, n desc, id",
+        "select g, 'all' as kind, sum(n) as n from raw.t group by 1, 2",
+        "select g, sum(n) as n, list(id order by id) as ids from raw.t group by all",
+        "select g, sum(n) as n from raw.t group by rollup (g)",
+        "select id, sum(n) over w as a, count(*) over (partition by n) as b from raw.t window w as (partition by g)",
+        "select id, n in (select n from raw.t where id = 1) as same from raw.t",
+        "select geomean(n + 1) as mean from raw.t",
+        "select to_json(t)::varchar as row from raw.t t",
+        "with recursive up(n) as (select min(n) from raw.t union all select n + 1 from up where n < 3) from up",
+        "select a.id, b.id as other from raw.t a asof join raw.t b on a.g = b.g and a.id > b.id",
+        "select * from (pivot (select g, n from raw.t) on n in (1, 2) using count(*))",
+    ],
+)
+def test_awkward_sql_equals_a_rebuild(local, query):
+    rows = [{"id": id, "g": "aAb"[id % 3], "n": 1 + id % 2, "doc": {"Name": f"n{id}"}} for id in range(6)]
+    for changes in ({}, {"n": 0}, {"g": "b", "doc": {"Name": "new"}}):
+        rows[2] |= changes
+        local.publish("write", "raw.t", rows, key="id")
+        receipt = derive(query)
+        stage = kit.stage("staging/fresh", full_refresh=True)
+        stage.write("staging.fresh", stage.sql(query))
+        stage.publish()
+
+        assert local.rows("staging.t") == local.rows("staging.fresh"), receipt.reason
+        assert "could not" not in receipt.reason
+
+
+def test_another_limit_on_a_union_is_another_query(local):
+    orders(local)
+    query = "select id from raw.orders union all select id from raw.orders order by id limit {}"
+
+    assert [derive(query.format(limit)).rows for limit in (2, 3)] == [2, 3]

@@ -24,10 +24,15 @@ def normalized(tree: Node, dialect: Dialect, shape_of: Callable[[str], Shape | N
         eliminate_window_clause(select)
     for node in tree.find_all(exp.Coalesce):
         node.meta["written"] = True
+    for name in tree.find_all(exp.Identifier):
+        name.meta["spelt"] = name.name
     try:
         tree = qualified(tree, dialect.engine, shape_of)
     except UnknownError:
         raise UnprovenError("its columns cannot be told apart") from None
+    for dot in tree.find_all(exp.Dot):  # a key of JSON keeps its case
+        if isinstance(key := dot.expression, exp.Identifier):
+            key.set("this", key.meta.get("spelt", key.name))
     for node in list(tree.find_all(exp.Coalesce)):
         joins = node.parent_select.args.get("joins") or () if node.parent_select else ()
         if not node.meta.get("written") and all(join.side in ("", "LEFT") for join in joins):

@@ -192,7 +192,7 @@ class Builder:
 
     def _check_parts(self, node: Node, known: set[str]) -> None:
         for part in (part for part, value in node.args.items() if value and part not in known):
-            if part not in ("limit", "offset"):
+            if part not in ("limit", "offset") or not isinstance(node, exp.Select):
                 raise UnprovenError(f"its {part.strip('_').replace('_', ' ')} cannot be traced")
             self.unproven.append("it has a limit")
 
@@ -235,8 +235,10 @@ class Builder:
         for item in items:
             join = item.parent if isinstance(item.parent, exp.Join) else None
             is_outer = bool(join and (join.side or join.kind in ("SEMI", "ANTI")))
-            if join and (join.side not in ("", "LEFT") or join.method or join.args.get("using")):
-                self.unproven.append(f"it has a {(join.method or join.side or 'using').lower()} join")
+            if join and (join.method == "NATURAL" or join.args.get("using")):
+                raise UnprovenError("the columns of its join cannot be traced")
+            if join and (join.side not in ("", "LEFT") or join.method):
+                self.unproven.append(f"it has a {(join.method or join.side).lower()} join")
             if join and is_outer:
                 outer_conditions[item.alias] = conjuncts(join.args.get("on"))
             elif join:
@@ -283,8 +285,9 @@ class Builder:
         stand_in.set("expressions", values)
         stand_in.set("from_", exp.From(this=_slot(alias)))
         select.sources[alias] = Source(relation, "nested")
-        test = stand_in.parent.parent if isinstance(stand_in.parent, exp.Subquery) else None
-        if isinstance(test, exp.In) and stand_in.parent.arg_key == "query" and len(values) == 1:
+        listed = stand_in.parent
+        test = listed.parent if isinstance(listed, exp.Subquery) and listed.arg_key == "query" else None
+        if isinstance(test, exp.In) and len(values) == 1:
             # False and null are the same only where the test is, or is part of, a filter.
             around = test.parent
             while isinstance(around, exp.And | exp.Or | exp.Paren):

@@ -69,7 +69,7 @@ def _in_duckdb(name: str) -> Kind:
         return "rows" if name.endswith("_to_table") else "row"  # common, and reading the catalog is slow
     kinds: set[Kind] = set()
     for type_, body in _duckdb_functions().get(name, [("unknown", None)]):
-        if type_ == "macro":
+        if type_ == "macro" and body:
             called = set(re.findall(r'(\w+)"?\(', body.lower())) - {name}
             kinds |= {
                 _in_duckdb(other) for other in called if other in _duckdb_functions() or _by_name(other)
