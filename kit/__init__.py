@@ -47,13 +47,20 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: Any) -> None:
-    """Register the `%%kit` cell magic."""
+    """Register the `%%kit` cell magic, and shorten the tracebacks of a mistyped column and an interrupt."""
 
     def kit(line: str, cell: str) -> Any:
         """A SQL model in a cell. With `-- table:` it is drafted in the notebook's stage; without, its rows show."""
         return import_module("kit.stages.magic").run_cell(line, cell, shell.user_ns)
 
+    def show_error(shell: Any, kind: type, error: BaseException, frames: Any, tb_offset: Any = None) -> None:
+        if "kit.stages" in sys.modules:
+            import_module("kit.stages.notebook").shorten(error, frames)
+        shell.showtraceback((kind, error, frames), running_compiled_code=True)
+
     shell.register_magic_function(kit, "cell")
+    if not shell.custom_exceptions:  # there is one handler, and it may be the user's
+        shell.set_custom_exc((AttributeError, TypeError, KeyboardInterrupt), show_error)
 
 
 share_project_code()

@@ -9,6 +9,7 @@ from kit.engines.entries import CatalogEntry, HistoryEntry, update
 from kit.engines.states import STATES
 from kit.project.context import command
 from kit.project.errors import ConfigError, nearest
+from kit.store.comments import save_comments
 from kit.store.commit import Commit
 from kit.store.history import checksum
 from kit.values.names import PREFIX
@@ -92,6 +93,7 @@ def drop_column(catalog: Catalog, table: str, column: str) -> None:
         for copy in _copies(catalog, table):
             has = catalog.shapes[copy]
             warehouse.reshape(copy, has, {name: type_ for name, type_ in has.items() if name != column})
+        save_comments(warehouse, [catalog.entries[table]], {})
     _remove_files(catalog, table, land_again=True)
 
 

@@ -135,6 +135,15 @@ class Dialect(ABC):
         """JSON as text, in any spelling."""
         return self.json_text(sql)
 
+    def comments(self, table: str, view: bool, texts: Mapping[str, str]) -> list[str]:
+        """Statements that set the comments of columns, and under "" the table's. Empty text removes one."""
+        own = f"{'VIEW' if view else 'TABLE'} {self.table(table)}"
+        return [
+            f"COMMENT ON {f'COLUMN {self.table(table)}.{self.name(name)}' if name else own} "
+            f"IS {self.literal(text or None)}"
+            for name, text in texts.items()
+        ]
+
     def table(self, name: str) -> str:
         return ".".join(map(self.name, name.split(".")))
 

@@ -39,6 +39,7 @@ class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     built_with: dict[str, str] = {}  # hashes of the files and settings of the run that published it
     references: dict[str, str] = {}  # for a column, the `layer.table.column` that holds its values
     descriptions: dict[str, str] = {}  # as given for its columns, and under "" for itself
+    inherited: dict[str, str] = {}  # from upstream, for its columns that are plain copies
     memo: Any = None  # the gate's
     replaced: bool = False  # each write gives all its rows, so none is left of an earlier query
     earlier: dict[str, list[str]] = {}  # the origins that its columns had under earlier queries

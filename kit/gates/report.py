@@ -24,9 +24,11 @@ class Report(Shown):
         verdicts: Iterable[Verdict],
         table_of: Callable[[str], "ibis.Table"],
         is_current: Callable[[str], bool] = lambda table: True,
+        remarks: Iterable[Notice] = (),
     ) -> None:
         self.verdicts = {verdict.table: verdict for verdict in verdicts}
         self._table_of, self._is_current = table_of, is_current
+        self._remarks = list(remarks)  # on the drafts, from outside their gates
 
     @property
     def notices(self) -> list[Notice]:
@@ -113,6 +115,7 @@ class Report(Shown):
             yield "Nothing was checked: no table is drafted."
         for verdict in sorted(self.verdicts.values(), key=lambda verdict: verdict.success):
             yield from _verdict_blocks(verdict, with_passes=count == 1)  # many tables' would bury the rest
+        yield from (Status(f"{remark.table}: {remark.message}", "warning") for remark in self._remarks)
 
 
 def _verdict_blocks(verdict: Verdict, with_passes: bool) -> Iterator[Block]:

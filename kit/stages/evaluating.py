@@ -125,10 +125,11 @@ def from_ibis(
 ) -> Query:
     import ibis.expr.operations as ops
 
+    from kit.engines.ibis_internals import backends_of
     from kit.query.backend import Backend
 
     expression = expression.as_table()
-    warehouse, (sources, _) = backend.warehouse, expression._find_backends()
+    warehouse, sources = backend.warehouse, backends_of(expression)
     if len(sources) > 1:
         raise ConfigError(
             "This expression joins tables from different connections.",

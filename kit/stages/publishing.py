@@ -139,7 +139,8 @@ def _report(workspace: Workspace, verdicts: Sequence["gates.Verdict"]) -> "gates
         return workspace.drafts[table].work if table in workspace.drafts else workspace.views.get(table)
 
     judged = {verdict.table: version(verdict.table) for verdict in verdicts}
-    return gates.Report(verdicts, workspace.table_of, lambda table: version(table) is judged[table])
+    remarks = [notice for drafted in workspace.drafts.values() for notice in drafted.notices]
+    return gates.Report(verdicts, workspace.table_of, lambda table: version(table) is judged[table], remarks)
 
 
 def _commit_of(workspace: Workspace, writes: list[Write], entries: list[CatalogEntry]) -> Commit:

@@ -89,7 +89,13 @@ class Reader:
 
     def named(self, table: str, shape: Shape) -> "ibis.Table":
         whole, hidden = self.backend.named(table, shape), self.hidden(shape)
-        return whole.drop(*hidden) if hidden else whole
+        from kit.query.preview import previewed  # once `backend` has imported Ibis
+
+        return previewed(whole.drop(*hidden) if hidden else whole, lambda: self.caption(table))
+
+    def caption(self, table: str) -> list[str]:
+        """The lines above a table's rows in a notebook."""
+        return [table] if "." in table else []
 
     def sql(
         self, query: str, dialect: str | None = None, params: Mapping[str, Any] | None = None

@@ -13,7 +13,7 @@ from kit.engines.entries import HistoryEntry, TableEntry, ViewEntry
 from kit.project.config import choose_target, load_project
 from kit.project.context import current_run
 from kit.project.errors import ConfigError, NotPlannedError, nearest
-from kit.stages import following, loading, ownership, publishing, snapshots, writing
+from kit.stages import following, loading, notebook, ownership, publishing, snapshots, writing
 from kit.stages.evaluating import Query, query_of
 from kit.stages.reader import Sql
 from kit.stages.workspace import Drafted, Drafting, StageOptions, Workspace
@@ -36,6 +36,7 @@ class Stage(Shown):
     def __init__(self, workspace: Workspace) -> None:
         self.name, self.project, self.target = workspace.name, workspace.project, workspace.target
         self.warehouse, self._workspace = workspace.warehouse, workspace
+        notebook.note_opened(workspace)
 
     def load(
         self,

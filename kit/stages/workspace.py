@@ -24,6 +24,7 @@ from kit.project.config import Project, Target, choose_target
 from kit.project.context import Notice, Outcome, RunContext, add_receipts, command
 from kit.project.errors import UNCHANGED, ConfigError, KitError, nearest
 from kit.project.secrets import scrub
+from kit.query.lineage import inherited
 from kit.query.personal import Marks
 from kit.sources.base import Extract, Source
 from kit.stages import fingerprints, ownership
@@ -35,7 +36,7 @@ from kit.store.commit import THIS_COMMIT, Commit
 from kit.store.draft import Draft
 from kit.store.pending import GateInputs, Pending
 from kit.store.prepare import follow_suite, prepare
-from kit.store.receipt import Receipt
+from kit.store.receipt import Receipt, draft_lines
 from kit.store.work import Work
 from kit.values.names import COMMIT, FILE, PREFIX, table_name
 
@@ -279,6 +280,11 @@ class Workspace(Reader):
                 found[table] = max(catalog.head, entry.commit if (entry := catalog.entries.get(table)) else 0)
         return found
 
+    def caption(self, table: str) -> list[str]:
+        if self.in_doubt or not (drafted := self.drafts.get(table)):
+            return [f"{table}, a drafted view"] if table in self.views else super().caption(table)
+        return [*draft_lines(table, drafted.pending.receipt()), *(n.message for n in drafted.notices)]
+
     def look(self, drafting: Drafting) -> "ibis.Table":
         """A drafted table or view, as it will look."""
         with self.lock:
@@ -474,11 +480,14 @@ class Workspace(Reader):
         also says what it was built with."""
         built_with = self.built_with and self.built_with | fingerprints.of_suite(self.project, entry.name)
         entry = update(entry, built_with=built_with)
-        stored = catalog.entries.get(entry.name)
-        texts = (stored.descriptions if stored else {}) | self.descriptions.get(entry.name, {})
-        return update(
-            entry, descriptions={n: text for n, text in texts.items() if text and (not n or n in columns)}
-        )
+
+        def given(table: str) -> dict[str, str]:
+            stored = catalog.entries.get(table)
+            return (stored.descriptions if stored else {}) | self.descriptions.get(table, {})
+
+        entries = catalog.entries | {name: drafted.pending.entry for name, drafted in self.drafts.items()}
+        texts = {n: text for n, text in given(entry.name).items() if text and (not n or n in columns)}
+        return update(entry, descriptions=texts, inherited=inherited(entry, entries, given))
 
     def note_suite(self, table: str) -> None:
         self.saved_suites.add(table)
@@ -495,6 +504,11 @@ class Workspace(Reader):
                 self._in_doubt = None
             raise
         self._committed(receipt)
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether a publish was cut short, and `recover` has not yet found out how it ended."""
+        return self._in_doubt is not None
 
     def recover(self) -> None:
         """After Ctrl-C or a lost connection inside a publish, find out whether the drafts were committed."""

@@ -27,6 +27,7 @@ from kit.project.errors import UNCHANGED, ConflictError, KitError, WarehouseErro
 from kit.query.personal import earlier_origins
 from kit.store.change import Write
 from kit.store.columns import Layout
+from kit.store.comments import save_comments
 from kit.values import types
 from kit.values.names import COMMIT
 
@@ -278,6 +279,9 @@ class Commit:
         for view in views:
             self.warehouse.define_view(view.name, view.definition)
         reshape(lambda layout: layout.shape)
+        written = [update(write.entry, columns=write.change.layout.columns) for write in self.writes]
+        before = {name: entry for name, entry in catalog.entries.items() if entry.commit != commit}
+        save_comments(self.warehouse, [*written, *self.entries], before)
         for rejected in {
             side_table("rejected", write.entry.name) for write in self.writes
         } & catalog.shapes.keys():

@@ -159,15 +159,24 @@ def show_streams(session):
     )
 
 
-@command(r"COMMENT ON TABLE (NAME) IS '(.*)'")
+def _unescaped(text):
+    return re.sub(r"'(')|\\(.)", r"\1\2", text, flags=re.DOTALL)
+
+
+@command(r"COMMENT ON (?:TABLE|VIEW) (NAME) IS '(.*)'")
 def comment(session, table, text):
     session.finish("COMMIT")
-    _existing(session, table, "OWNERSHIP")[1].comment = text.replace("''", "'")
+    _existing(session, table, "OWNERSHIP")[1].comment = _unescaped(text)
 
 
-@command(r"ALTER TABLE (NAME) ALTER COLUMN (NAME) COMMENT '(.*)'")
-def comment_on_column(session, table, column, text):
-    _altering(session, table)[1].columns[parts_of(column)[0]]["comment"] = text.replace("''", "'")
+@command(r"ALTER (?:TABLE|VIEW) (NAME) ALTER (COLUMN NAME COMMENT '.*')")
+def comment_on_columns(session, table, clauses):
+    name, facts = _altering(session, table)
+    present = {column for _, column, _ in _columns(session, name)}
+    for column, text in re.findall(r"""COLUMN ("[^"]+"|\w+) COMMENT '((?:[^']|'')*)'""", clauses):
+        if parts_of(column)[0] not in present:
+            raise Refused(904, f"SQL compilation error: invalid identifier '{column}'")
+        facts.columns[parts_of(column)[0]]["comment"] = _unescaped(text)
 
 
 @command(r"ALTER TABLE (NAME) ALTER COLUMN (NAME) SET DATA TYPE (.*)")

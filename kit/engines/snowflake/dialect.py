@@ -88,6 +88,14 @@ class SnowflakeDialect(Dialect):
     def json_text(self, sql: str) -> str:
         return f"TO_JSON({sql})"
 
+    def comments(self, table: str, view: bool, texts: Mapping[str, str]) -> list[str]:
+        own = f"{'VIEW' if view else 'TABLE'} {self.table(table)}"
+        columns = [
+            f"COLUMN {self.name(name)} COMMENT {self.string(text)}" for name, text in texts.items() if name
+        ]
+        statements = [f"COMMENT ON {own} IS {self.string(texts[''])}"] if "" in texts else []
+        return statements + ([f"ALTER {own} ALTER {', '.join(columns)}"] if columns else [])
+
     def parse_json(self, sql: str) -> str:
         return f"TRY_PARSE_JSON({sql})"
 
