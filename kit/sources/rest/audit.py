@@ -30,11 +30,11 @@ class Audit:
         self.stream, self.received, self.seen = stream, 0, set[bytes]()
         self.totals: list[int] = []  # as `total` gave them, or else as the pages seemed to
         self._hashes, self._previous = array("q"), list[bytes]()  # each page's distinct keys; the last's keys
-        self._pages = self._overlap = 0
+        self.pages = self._overlap = 0
 
     def add(self, saved: SavedPage) -> None:
         self.received += saved.received
-        self._pages += 1
+        self.pages += 1
         self.seen.update(saved.seen)
         if saved.total is not None and [saved.total] != self.totals[-1:]:
             self.totals.append(saved.total)
@@ -57,7 +57,7 @@ class Audit:
             )
         if isinstance(paging, Paging) and paging.more is None:
             # After the first page the paging has proved right, and some APIs give a next link for ever.
-            doubted = self._pages == 1 and not isinstance(paging, Counting) and "end" not in found
+            doubted = self.pages == 1 and not isinstance(paging, Counting) and "end" not in found
             for kind in ("more", *(("link", "next", "pages") if doubted else ())):
                 if kind in found:
                     raise UnsoundPagesError(

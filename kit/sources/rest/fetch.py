@@ -26,6 +26,7 @@ from kit.sources.rest.selection import Selector
 from kit.sources.rest.workers import in_background
 
 MAX_AHEAD = 8
+_NO_SUCH_PAGE = (400, 404, 416, 422, 500)
 
 Fetched = tuple[SavedPage, Page]  # the saved page has no rows yet
 
@@ -116,8 +117,42 @@ class Fetcher:
     ) -> None:
         if self.miscounts is not None:
             audit.check_end(last, found)
+            self._check_page_numbers(audit, first, last, found)
             if isinstance(self.stream.paging, Paging):
                 audit.check_count(first, name or first.digest(), found, self.miscounts)
+
+    def _check_page_numbers(
+        self, audit: Audit, first: Request, last: Page, found: dict[str, signs.Sign]
+    ) -> None:
+        """An empty page within the API's own count of pages may mean that the read began or ended wrongly."""
+        paging = self.stream.paging
+        if not isinstance(paging, Counting) or paging.by_records or paging.more is not None:
+            return
+        if last.ignored or last.count or ("pages" not in found and paging.pages is None):
+            return
+        path = paging.pages or found["pages"].path
+        pages, read = count_at(last, path) or 0, audit.pages
+        if read < pages:
+            raise UnsoundPagesError(
+                f"The paging ended at {last.request!r}, which is empty, though {path} is {pages}.",
+                next_step=f'Give the paging pages="{path}" to read on. If the sign is false, set more=False.',
+            )
+        if read == pages > 1 and paging.start == 1:
+            zero = self.session.send(
+                first.set(paging.param, 0, paging.into), _NO_SUCH_PAGE, format=self.stream.format
+            )
+            if not zero.ignored and self._is_unread(zero, audit):
+                raise UnsoundPagesError(
+                    f"The API numbers its pages from 0, so the records of {zero.request!r} were left out.",
+                    next_step="Give the paging start=0.",
+                )
+
+    def _is_unread(self, page: Page, audit: Audit) -> bool:
+        try:
+            self.selector.select(page)
+        except SourceError:  # a refusal inside a 200
+            return False
+        return bool(page.count) and hashlib.sha1(page.array).digest() not in audit.seen
 
     def _check_ignored(self, page: Page, is_first: bool) -> None:
         paging = self.stream.paging

@@ -18,6 +18,7 @@ import msgspec
 from msgspec import Raw
 
 from kit.project.errors import SourceError
+from kit.project.secrets import scrub
 from kit.sources import paths
 from kit.sources.batch import as_arrays
 from kit.sources.formats import unpack
@@ -26,6 +27,7 @@ MAX_PAGE = 128 * 2**20  # of a page, or of one line or one JSON or XML file in a
 MAX_RATIO = 200  # of a large export's size to its packed size
 _MARKS = {"jsonl": "ndjson|json-?l", "json": "json", "csv": "csv", "tsv": "tsv|tab-separated", "xml": "xml"}
 _HTML = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*(<\?xml[^>]*>\s*)?<(!doctype html|html|head|body)\b")
+_ERROR_TEXT = re.compile(rb'(?i)\s*(\{\s*"[^"]*"\s*:(?s:.*)|error\b[^:,;\t\n]*:.*\s*)')
 
 
 class Page(Protocol):
@@ -90,12 +92,14 @@ def documents(page: Page, file: IO[bytes], packed: int = 0) -> Iterator[Raw]:
 
 
 def _plain_documents(page: Page, file: IO[bytes], name: str) -> Iterator[Raw]:
-    if _HTML.match(file.read(512)):
+    if _HTML.match(head := file.read(4096)):
         raise ValueError("it is an HTML page")
     file.seek(0)
     format = page.format or _format(page, name)
     other = page.encoding if codecs.lookup(page.encoding or "utf-8").name != "utf-8" else None
     if format in ("csv", "tsv"):
+        if _ERROR_TEXT.fullmatch(head):  # it would pass for a header above no rows
+            raise ValueError(f"it is only the message {scrub(head.decode(errors='replace').strip())[:200]}")
         text = io.TextIOWrapper(file, other or "utf-8-sig", newline="")
         yield from map(Raw, as_arrays(_rows(page, text, format)))
     elif format == "jsonl":

@@ -6,10 +6,11 @@ from contextlib import closing, suppress
 from datetime import datetime
 from typing import Any
 
+from kit.engines.slices import Groups, Ranges, Slice, Whole
 from kit.project.context import Notice, TableReceipt
 from kit.project.errors import SourceError
 from kit.project.secrets import scrub
-from kit.sources.base import Extract, Groups, Ranges, Reading, Slice, Source, Whole
+from kit.sources.base import Extract, Reading, Source
 from kit.sources.batch import Batch
 from kit.sources.naming import spellings
 from kit.sources.rest.audit import Miscounts, ReadAgainError

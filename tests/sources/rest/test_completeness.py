@@ -247,3 +247,32 @@ def test_differing_records_of_one_page_share_no_key(local, server):
         local.load("raw.a", kit.api(server.url).stream(**stream))
     local.load("raw.a", kit.api(server.url).stream(**stream, duplicates="last"))
     assert local.rows("raw.a") == [(1, 1)]
+
+
+@pytest.mark.parametrize("pages", [None, "totalPages"])
+def test_pages_that_are_numbered_from_zero_are_noticed(read, server, pages):
+    held = {"0": TWO, "1": ids(3)}
+    server.routes["/a"] = lambda r: {"data": held.get(r.query["page"], []), "totalPages": 2}
+    with pytest.raises(kit.SourceError, match="start=0"):
+        read("a", records="data", paging=paging.page(pages=pages))
+    assert read("a", records="data", paging=paging.page(pages=pages, start=0)) == ids(1, 2, 3)
+
+    held["0"] = ids(3)  # this API counts from 1, takes 0 for 1, and declares a page too many
+    assert read("a", records="data", paging=paging.page(pages=pages)) == ids(3)
+
+
+def test_an_empty_page_before_the_declared_last_does_not_end_the_read(read, server):
+    held = {"1": TWO, "3": ids(3)}
+    server.routes["/a"] = lambda r: {"data": held.get(r.query["page"], []), "total_pages": 3}
+    with pytest.raises(kit.SourceError, match='pages="total_pages"'):
+        read("a", records="data", paging=paging.page())
+    assert read("a", records="data", paging=paging.page(pages="total_pages")) == ids(1, 2, 3)
+
+
+def test_an_error_in_place_of_a_csv_is_no_header(read, server):
+    for body in (b"Error: quota exceeded\n", b'{"error": "quota"}'):
+        server.routes["/a"] = Reply(body)
+        with pytest.raises(kit.SourceError, match=r"only the message .*quota"):
+            read("a", format="csv")
+    server.routes["/a"] = Reply(b"error,at\n")
+    assert read("a", format="csv") == []
