@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from kit.engines.slices import Whole
 from kit.project.config import current
 from kit.project.context import Notice, TableReceipt
 from kit.project.errors import ConfigError, SourceError, nearest
 from kit.sources.airbyte.connector import Connector, had_released_digest
-from kit.sources.base import Duplicates, Extract, Reading, Source, Whole
+from kit.sources.base import Duplicates, Extract, Reading, Source
 from kit.sources.cursor import points
 from kit.sources.cursor.column import mark_deleted, order_by
 from kit.sources.cursor.fingerprint import rerun_with, source_changed

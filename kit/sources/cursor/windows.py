@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from dateutil.relativedelta import relativedelta
 
+from kit.engines.slices import Ranges, Slice, Whole
 from kit.project.errors import ConfigError, SourceError
-from kit.sources.base import Ranges, Reading, Slice, Whole
+from kit.sources.base import Reading
 from kit.sources.cursor import points
 from kit.sources.cursor.options import Cursor, Months
 from kit.sources.cursor.points import Point
@@ -169,8 +170,8 @@ class WindowPlan:
         if not self._known:
             return []
         limit, lookback = self._known[-1].end, self.cursor.lookback
-        if lookback is None and self._keyed and isinstance(limit, datetime) and not self.cursor.step:
-            lookback = LOOKBACK
+        if lookback is None and self._keyed and not self.cursor.step:
+            lookback = _default_lookback(limit)
         if lookback:
             limit -= lookback
         if self.cursor.step and isinstance(limit, datetime):
@@ -260,6 +261,14 @@ class WindowPlan:
         start = self.windows[0].start
         high = self.highest if self.cursor.end is None else min(self.highest, self.cursor.end)
         return [Window(start, high)] if start is None or start <= high else []
+
+
+def _default_lookback(saved: Point) -> Any:
+    """An hour. A number of the size of an epoch may be one, and reading more of a counter does no harm."""
+    if isinstance(saved, datetime):
+        return LOOKBACK
+    units = (per_second for per_second in (1, 10**3, 10**6, 10**9) if 10**9 <= saved / per_second < 10**10)
+    return LOOKBACK.seconds * next(units, 0)
 
 
 def _merged(windows: Iterable[Window]) -> list[Window]:

@@ -44,3 +44,8 @@ def test_hours_that_may_not_have_come_yet_are_read_again(options, seen, hours):
     cursor = kit.cursor("at", start="2024-03-01", step="1h", **options)
     assert second_start(cursor, seen) == NOON - hours * HOUR
     assert second_start(cursor, seen, forget=("zoned", "complete_until")) <= NOON - hours * HOUR
+
+
+@pytest.mark.parametrize(("seen", "back"), [(1709380800, 3600), (1709380800000, 3600000), (5000, 0)])
+def test_an_epoch_without_a_format_looks_back_too(seen, back):
+    assert second_start(kit.cursor("at"), [seen]) == seen - back
