@@ -4,6 +4,7 @@ import nbformat
 import papermill
 import pytest
 
+import kit
 from kit.demo import season
 from kit.project.config import load_project
 from kit.runs.records import find_run
@@ -30,7 +31,12 @@ def test_the_demo_makes_a_project_loads_more_each_time_and_can_be_explored(local
     for stage, table in (("staging/games", "staging.plays"), ("curated/games", "curated.player_games")):
         receipt = record.stages[stage].committed()[table]
         assert 0 < receipt.received == receipt.inserted < receipt.rows / 4
+        assert receipt.refresh == "incremental"
     assert not (local.root / ".kit" / "dev.duckdb").exists()
+    warehouse = kit.connect("demo")
+    for table in map(warehouse.describe, warehouse.tables()):
+        assert table.description and all(column.description for column in table.columns), table
+        assert not table.behind
 
     papermill.execute_notebook("notebooks/explore/nhl.ipynb", "out.ipynb", progress_bar=False)
     outputs = [output for cell in nbformat.read("out.ipynb", 4).cells for output in cell.get("outputs", ())]

@@ -113,6 +113,28 @@ def test_an_earlier_run_and_a_table_that_reads_itself_can_be_reported(local):
     assert (earlier.id in page, later.id in page) == (True, False)
 
 
+def test_the_catalog_shows_the_tables_as_they_are_now_or_says_why_not(local, browser):
+    local.load("raw.orders", [{"id": 1, "doc": {HOSTILE: 1, "deep": {"n": 2}}}], key="id")
+    local.write("notebooks/staging/orders.sql", f"select\n  id + 1 as n, -- {HOSTILE}\nfrom raw.orders")
+    local.suite("staging.orders", expect("expect_column_values_to_not_be_null", column="n"))
+    run = kit.run(quiet=True)
+    local.load("raw.orders", [{"id": 2, "doc": {HOSTILE: 1, "deep": {"n": 2}}}], key="id")
+
+    page = browser.new_page(viewport={"width": 390, "height": 800})
+    page.goto(write_report(load_project(), run.id, None, None).as_uri())
+    for summary in page.locator("#catalog summary").all():
+        summary.click()
+
+    raw, staged = page.locator("#catalog details").all_inner_texts()
+    assert "doc.deep.n int" in raw and "behind" not in raw
+    for part in (HOSTILE, "← raw.orders.id", "It is behind raw.orders", "to_not_be_null", "Last published"):
+        assert part in staged
+    assert (page.locator("img").count(), page.evaluate("document.documentElement.scrollWidth")) == (0, 390)
+
+    (local.root / local.settings["targets"]["dev"]["path"]).write_text("no database")
+    assert "dev could not be read" in write_report(load_project(), None, None, None).read_text("utf-8")
+
+
 def test_without_a_run_there_is_no_report(local):
     done = local.kit("report")
 
@@ -142,7 +164,10 @@ def test_a_notebook_is_shown_with_one_numbering_and_without_secrets_or_live_mark
     assert labels == ["Cell 1", "Added by the run", "Cell 2", "Cell 3: failed"]
     assert "Cell 3, line 1" in notebook.locator(".output_error").inner_text()
     assert not server.requests and page.title() == "test on dev: failed"
-    assert all(page.locator(f"#{name} .empty").count() for name in ("gates", "tables", "lineage", "entities"))
+    assert all(
+        page.locator(f"#{name} .empty").count()
+        for name in ("gates", "tables", "catalog", "lineage", "entities")
+    )
 
 
 def test_a_hundred_stages_and_each_tables_refresh_stay_readable(local, browser):

@@ -1,14 +1,17 @@
-"""`kit report`: one self-contained HTML page about a target's runs, drawn from their records alone."""
+"""`kit report`: one self-contained HTML page about a target's runs and tables."""
 
 from datetime import UTC, datetime
 from pathlib import Path
 
 import jinja2
 
+from kit.display import times
 from kit.project.config import Project
 from kit.project.errors import ConfigError
+from kit.project.secrets import scrub
 from kit.runs import records, summary
 from kit.runs.report import diagrams, facts
+from kit.runs.report.catalog import read_catalog
 from kit.runs.report.notebooks import notebook_html
 
 RECENT_RUNS = 20
@@ -31,10 +34,12 @@ def write_report(project: Project, run_id: str | None, target: str | None, outpu
     )
     pages.filters |= {
         "number": "{:,}".format,
-        "moment": lambda when: f"{when.astimezone():%Y-%m-%d %H:%M %Z}",
-        "ago": lambda when: facts.span((now - when).total_seconds()) + " ago",
-        "span": facts.span,
+        "moment": times.moment,
+        "ago": times.ago,
+        "span": times.span,
+        "scrub": scrub,
     }
+    catalog, no_catalog = read_catalog(project, run.target)
     page = pages.get_template("page.html").render(
         run=run,
         now=now,
@@ -43,6 +48,8 @@ def write_report(project: Project, run_id: str | None, target: str | None, outpu
         timeline=facts.timeline(run, now),
         notebooks={name: notebook_html(Path(run.folder), stage) for name, stage in run.stages.items()},
         tables=tables,
+        catalog=catalog,
+        no_catalog=no_catalog,
         gates=facts.gates(run),
         schema_changes=facts.schema_changes(runs[:RECENT_RUNS]),
         stage_graph=diagrams.stage_graph(run),

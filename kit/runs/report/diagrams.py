@@ -6,8 +6,9 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import groupby
 from statistics import fmean
 
+from kit.display.times import span
 from kit.runs.records import Run
-from kit.runs.report.facts import Table, span
+from kit.runs.report.facts import Table
 from kit.values.types import JSON
 
 LETTER, LINE, PADDING, GAP_X, GAP_Y = 7.3, 17, 10, 56, 14  # pixels, in a 12-pixel monospace font

@@ -75,10 +75,3 @@ def schema_changes(runs: list[Run]) -> list[tuple[Run, str, list[str]]]:
         for name, receipt in stage.committed().items()
         if receipt.schema_changes
     ]
-
-
-def span(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.{int(seconds < 10)}f} s"
