@@ -67,7 +67,7 @@ def refuse_hidden(session: SnowflakeSession, table: str, shape: Shape) -> None:
         raise _RollBackError
     if not intact or stored is None or seen != int(stored) + 1:
         raise WarehouseError(
-            f"A policy on {table} hides values or rows from the role {session.session.connection.role}, "
+            f"A policy on {table} hides values or rows from the role {session.value('SELECT CURRENT_ROLE()')}, "
             "which therefore cannot tell what changed, or keep the old rows.",
             next_step="Have the policy show that role the table as it is stored, then run the stage again.",
         )

@@ -39,6 +39,9 @@ class SnowflakeSession(Warehouse):
 
     @property
     def session(self) -> Any:
+        return self._connected()
+
+    def _connected(self) -> Any:
         with self._lock:
             if self._session is None:
                 if self._in_transaction:
@@ -56,7 +59,7 @@ class SnowflakeSession(Warehouse):
 
     @contextmanager
     def cursor(self) -> Iterator[Any]:
-        session = self.session
+        session = self._connected()
         with self._errors(session), session.connection.cursor() as cursor:
             current = (session.connection.database or "").strip('"')
             # The session's user may have chosen another database since the last statement.

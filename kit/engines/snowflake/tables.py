@@ -164,8 +164,13 @@ class SnowflakeTables(SnowflakeSession):
         )
 
     def _grant(self, kind: str, table: str, name: str) -> None:
+        planner = roles.named(self.target, "planner")
         for statement in self._grants(kind, table, name):
-            self.rows(statement)
+            try:
+                self.rows(statement)
+            except WarehouseError as error:  # an earlier `kit provision` made no such role
+                if isinstance(error, ConnectionLostError) or not statement.endswith(planner):
+                    raise
 
     def _add_columns(self, table: str, definitions: Sequence[str]) -> None:
         try:
