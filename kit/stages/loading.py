@@ -73,6 +73,9 @@ def load(
             )
         if extract.incomplete and pending.change.deleted:
             raise extract.incomplete
+        for name, error in extract.not_text.items():
+            if pending.layout.shape.get(name) == types.TEXT:
+                raise error
         if FILE in pending.layout.wide:
             _refuse_emptied_files(pending, extract)
             if draft.key and (pending.duplicates or _moves_keys(pending.change)):

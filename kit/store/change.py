@@ -144,6 +144,9 @@ def _within_reach(sql: Dialect, draft: Draft, old: str, wide: Shape) -> str:
         incoming = f"SELECT {sql.names(part.columns)} FROM {rows} AS n"
         pooled = f"{incoming} UNION SELECT {groups} FROM {part.relation} AS m"
         return f"SELECT o.* FROM {old} AS o JOIN ({pooled}) AS g ON {equal(sql, part.columns, 'o', 'g')}"
-    keyed = f"(SELECT o.* FROM {old} AS o JOIN {rows} AS n ON {equal(sql, draft.key, 'o', 'n')})"
+    near, first = old, sql.name(draft.key[0])
+    if draft.key[1:]:  # DuckDB narrows a scan far better by one column than by several
+        near = f"(SELECT * FROM {old} AS o WHERE {first} IN (SELECT {first} FROM {rows} AS n))"
+    keyed = f"(SELECT o.* FROM {near} AS o JOIN {rows} AS n ON {equal(sql, draft.key, 'o', 'n')})"
     parts = in_slice(sql, old, wide, part), in_slice(sql, keyed, wide, part, inside=False)
     return " UNION ALL ".join(f"SELECT * FROM {one} AS p" for one in parts)

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 import kit
-from kit.sources.base import DELETED, Groups, Ranges, Source
+from kit.engines.slices import Groups, Ranges
+from kit.sources.base import DELETED, Source
 from kit.sources.spool import Spool
 from kit.values.types import Column
 from tests.support import expect
