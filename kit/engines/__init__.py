@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from kit.engines.base import Warehouse
 from kit.project.config import LayerAccess, Project, StageSettings, Target
+from kit.project.context import current_run
 from kit.project.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -38,9 +40,23 @@ def open_warehouse(
             f"A Snowpark session needs Snowflake, and the target {target.name} is {target.engine}.",
             next_step="Choose a Snowflake target, or leave out session=.",
         )
-    key = project.root, target.name, repr(target), repr(access), session
+    run, overlay = current_run(), None
+    if run and run.overlay and target.name == run.target and target == project.targets.get(run.target):
+        overlay, access = (
+            Path(run.folder),
+            replace(target.plan, warehouse=target.plan.warehouse or access.warehouse),
+        )
+    key = project.root, target.name, repr(target), repr(access), session, overlay
     warehouse = (shared or {}).get(key)
-    if warehouse is None and target.engine == "snowflake":
+    if warehouse is None and overlay and target.engine == "snowflake":
+        from kit.engines.snowflake.overlay import SnowflakeOverlay
+
+        warehouse = SnowflakeOverlay(project, target, access, session).over(overlay)
+    elif warehouse is None and overlay:
+        from kit.engines.duckdb.overlay import DuckDBOverlay
+
+        warehouse = DuckDBOverlay(project, target).over(overlay)
+    elif warehouse is None and target.engine == "snowflake":
         from kit.engines.snowflake.warehouse import SnowflakeWarehouse
 
         warehouse = SnowflakeWarehouse(project, target, access, session)

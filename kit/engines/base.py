@@ -146,8 +146,8 @@ class Warehouse(ABC):
     def value(self, sql: str) -> Any:
         return self.rows(sql)[0][0]
 
-    def count_if_unique(self, rows: str, column: str) -> int | None:
-        """The number of rows, where the engine has a quick proof that an integer column is a sound key."""
+    def count_if_unique(self, rows: str, *key: str) -> int | None:
+        """The number of rows, where the engine has a quick proof that some integer columns are a sound key."""
         return None
 
     def insert(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
