@@ -15,6 +15,7 @@ _HOMES = {
     "join_valid": "kit.query.periods:join_valid",
     "secret": "kit.project.config:secret",
     "run": "kit.runs.runner:run",
+    "plan": "kit.admin.plan:plan",
     "testing": "kit.testing",
     "api": "kit.sources.rest:api",
     "auth": "kit.sources.rest.auth",

@@ -12,11 +12,16 @@ from kit.cli.app import TargetOption, YesOption, app, confirm
 def init(
     folder: Annotated[Path, Argument(metavar="DIR", help="The project's folder.")] = Path(),
     empty: Annotated[bool, Option("--empty", help="Leave out the NHL pipeline.")] = False,
+    workflow: Annotated[
+        bool, Option("--workflow", help="Add a GitHub workflow that reviews pull requests.")
+    ] = False,
 ) -> None:
     """Make a new project. It overwrites no file."""
     from kit.demo import scaffold
 
     print(*scaffold.init(folder, empty), sep="\n")
+    offer = "`kit init --workflow` adds a GitHub workflow that runs `kit plan` on each pull request."
+    print(scaffold.add_workflow(folder) if workflow else offer)
     step = "add a notebook under notebooks/raw/, then `kit run`" if empty else "try `kit demo`"
     print(f"Next: in that folder, {step}.")
 

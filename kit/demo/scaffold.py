@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from kit.project.config import ProjectSettings
+from kit.project.config import ProjectSettings, load_project
 from kit.project.errors import ConfigError
 
 _PACKAGED = Path(__file__).parent / "project"
@@ -48,6 +48,18 @@ def init(folder: Path, empty: bool = False) -> list[str]:
             "Choose a folder that you may write to.",
         ) from None
     return said + _strip_outputs(folder)
+
+
+def add_workflow(folder: Path) -> str:
+    """Write the GitHub workflow that reviews pull requests, and say what was done."""
+    from kit.runs.schedules.exports import plan_workflow
+
+    file, text = plan_workflow(load_project(folder.resolve()))
+    if file.exists():
+        return f"Kept your {file}."
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(text, encoding="utf-8")
+    return f"Wrote {file}. Its first lines name the secrets that it needs."
 
 
 def _example_files() -> dict[str, bytes]:

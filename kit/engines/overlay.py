@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 SCRATCH = "_kit_plan"
 _NAME = r'(?<![\w."])("\w+"|\w+)\.("\w+"|\w+)(?![\w."])'
 _CHANGE = re.compile(rf"(INSERT INTO|UPDATE|DELETE FROM|CREATE TABLE IF NOT EXISTS) {_NAME}", re.I)
+_COMMENT = re.compile(r'COMMENT ON |ALTER \w+ \S+ ALTER COLUMN "[^"]+" COMMENT ')
 # Statements that only read, and those about a work table or a copy.
 _HARMLESS = re.compile(
     r"[\s(]*(SELECT|WITH|DESCRIBE|SHOW|LIST|BEGIN|COMMIT|ROLLBACK|CREATE TEMPORARY|CREATE SCHEMA IF NOT EXISTS)\b"
@@ -101,6 +102,8 @@ class Overlay(Warehouse):
         def has_copy(table: str) -> bool:
             return table.partition(".")[0] in self.schemas and table in self.copies
 
+        if _COMMENT.match(sql):
+            return "SELECT 1"  # it changes no row, and is not worth a copy
         if change := _CHANGE.match(sql):
             table = f"{change[2]}.{change[3]}".replace('"', "").lower()
             if change[1] == "DELETE FROM" and table.startswith("_kit.undo__") and not has_copy(table):

@@ -243,7 +243,7 @@ class DuckDBWarehouse(Warehouse):
                 found: dict[str, Shape] = {}
                 for table, column, type_ in self.rows(
                     "SELECT lower(schema_name || '.' || table_name), lower(column_name), data_type "
-                    f"FROM duckdb_columns() WHERE database_name = '{CATALOG}' AND lower(schema_name) IN "
+                    f"FROM duckdb_columns() WHERE database_name LIKE '{CATALOG}%' AND lower(schema_name) IN "
                     f"({', '.join(map(self.dialect.string, self.schemas))}) ORDER BY column_index"
                 ):
                     found.setdefault(table, {})[column] = _stored_type(type_)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
+from pathlib import Path
 from zoneinfo import ZoneInfo
 
 from croniter import croniter
@@ -83,25 +84,38 @@ def _workflow(project: Project, schedules: dict[str, Schedule]) -> str:
         secrets = {*re.findall(r"""\bsecret\(\s*\\?["'](\w+)""", code), *re.findall(r"\$\{(\w+)\}", settings)}
         secrets |= {key for key in project.env_files(target) if re.fullmatch(r"(?!KIT_|GITHUB_)\w+", key)}
         jobs[name] = {"cron": _github_line(schedule), "target": target.name, "secrets": sorted(secrets)}
-    top = next(
-        (folder for folder in (project.root, *project.root.parents) if (folder / ".git").exists()),
-        project.root,
+    return _render(
+        "workflow.yml",
+        project=project.settings.name,
+        triggers=sorted(triggers),
+        jobs=jobs,
+        **_checkout(project),
     )
+
+
+def plan_workflow(project: Project) -> tuple[Path, str]:
+    """Where the workflow for pull requests belongs, and its text."""
+    remote = [name for name, target in project.targets.items() if not target.is_file]
+    target = remote[-1] if remote and "prod" not in remote else "prod"
+    file = _repository(project) / ".github" / "workflows" / "kit-plan.yml"
+    return file, _render("plan.yml", target=target, **_checkout(project))
+
+
+def _repository(project: Project) -> Path:
+    folders = (project.root, *project.root.parents)
+    return next((folder for folder in folders if (folder / ".git").exists()), project.root)
+
+
+def _checkout(project: Project) -> dict[str, str]:
+    """How a workflow sets the project up."""
     listed = (project.root / "requirements.txt").exists()
     install = "." if (project.root / "pyproject.toml").exists() and not listed else "-r requirements.txt"
     if install != "." and not listed:
         summary.warn(
             "The workflow installs requirements.txt. Add that file, with the address of layerkit in it."
         )
-    return _render(
-        "workflow.yml",
-        project=project.settings.name,
-        triggers=sorted(triggers),
-        jobs=jobs,
-        folder=project.root.relative_to(top).as_posix(),
-        python="{}.{}".format(*sys.version_info),
-        install=install,
-    )
+    folder = project.root.relative_to(_repository(project)).as_posix()
+    return {"folder": folder, "python": "{}.{}".format(*sys.version_info), "install": install}
 
 
 def _github_line(schedule: Schedule) -> str:

@@ -1,0 +1,192 @@
+import json
+import shutil
+from contextlib import closing
+
+import kit
+from kit.engines import open_warehouse
+from kit.project.config import load_project
+from tests.support import expect
+
+ORDERS = "-- key: id\nselect id, shop, cents * 2 as gross from raw.orders"
+MODELS = {
+    "staging/orders": ORDERS,
+    "staging/shops": "-- key: shop\nselect distinct shop from raw.orders",
+    "curated/large": "-- kind: view\nselect orders.id, gross from staging.orders where orders.gross > 250",
+    "curated/ids": "select id from staging.orders",
+    "analytics/totals": "select count(*) as orders, sum(gross) as gross from curated.large",
+    "analytics/ids": "select max(id) as last from curated.ids",
+}
+
+
+def model(project, stage, text):
+    project.write(f"notebooks/{stage}.sql", text)
+
+
+def build(project, models=MODELS):
+    rows = [{"id": n, "shop": f"shop-{n % 2}", "cents": n * 100, "email": f"ann{n}@x.org"} for n in (1, 2, 3)]
+    project.load("raw.orders", rows, key="id")
+    for stage, text in models.items():
+        model(project, stage, text)
+    kit.run(quiet=True)
+
+
+def stored(target=None):
+    """Every row of every table that the target holds, a plan's copies included."""
+    settings = load_project()
+    with closing(open_warehouse(settings, settings.target(target))) as warehouse:
+        warehouse.schemas += ("_kit_plan",)
+        with warehouse.hold():
+            return {
+                name: (
+                    shape,
+                    sorted(map(repr, warehouse.rows(f"SELECT * FROM {warehouse.dialect.table(name)}"))),
+                )
+                for name, shape in warehouse.shapes().items()
+            }
+
+
+def counts(tables):
+    found = {name: (table.inserted, table.updated, table.deleted) for name, table in tables.items()}
+    return {name: three for name, three in found.items() if any(three) and tables[name].kind != "view"}
+
+
+def run_counts(run):
+    return counts(
+        {name: receipt for stage in run.stages.values() for name, receipt in stage.committed().items()}
+    )
+
+
+def test_a_plan_says_what_the_run_then_does_and_leaves_the_target_as_it_was(project):
+    project.configure_target(
+        **({"path": "dev.duckdb"} if "path" in project.settings["targets"]["dev"] else {})
+    )
+    build(project)
+    shutil.rmtree(project.root / ".kit")
+    before = stored()
+    assert repr(kit.plan()) == "Plan for dev: no stage differs from what was last published."
+
+    model(
+        project,
+        "staging/orders",
+        ORDERS.replace("cents * 2", "case when id = 3 then 0 else cents * 2 end + id - 2"),
+    )
+    plan = kit.plan()
+
+    assert stored() == before
+    assert not list(project.root.glob(".kit/plans/dev/plan_*"))
+    assert {name: stage.reason for name, stage in plan.stages.items()} == {
+        "staging/orders": "notebooks/staging/orders.sql changed",
+        "curated/large": "it reads staging.orders",
+        "curated/ids": "it reads staging.orders",
+        "analytics/totals": "it reads curated.large, staging.orders",
+    }
+    assert {name: (t.inserted, t.updated, t.deleted, t.columns) for name, t in plan.tables.items()} == {
+        "staging.orders": (0, 2, 0, {"gross": 2}),
+        "curated.large": (0, 0, 1, {}),
+        "analytics.totals": (1, 0, 1, {"orders": 1, "gross": 1}),
+    }
+    assert plan.success
+    assert counts(plan.tables) == run_counts(kit.run(quiet=True))
+    assert not kit.plan().stages
+
+
+def test_a_renamed_column_breaks_its_readers(project):
+    build(project, {name: MODELS[name] for name in ("staging/orders", "curated/large", "analytics/totals")})
+    before = stored()
+    model(
+        project,
+        "staging/orders",
+        "-- key: id\nselect id, length(shop) as shop, cents * 2 as total from raw.orders",
+    )
+
+    code, printed = project.cli("plan", "--json", "--markdown", "plan.md")
+
+    found = json.loads(printed)
+    assert code == 1
+    assert [stage["status"] for stage in found["stages"].values()] == ["runs", "fails", "skipped"]
+    assert "gross" in found["stages"]["curated/large"]["error"]
+    orders = found["tables"]["staging.orders"]
+    assert (orders["added"], orders["dropped"]) == ({"total": "int64"}, ["gross"])
+    assert (orders["retyped"], orders["columns"]) == ({"shop": ["string", "int64"]}, {"shop": 3})
+    assert "| staging.orders | gross | dropped |" in (project.root / "plan.md").read_text()
+    assert stored() == before
+
+
+def test_a_comment_runs_one_stage_and_a_skipped_table_keeps_what_it_was_built_with(local):
+    build(local)
+    model(local, "staging/orders", ORDERS + "\n/* Tax is later. */")
+    plan = kit.plan()
+    assert (list(plan.stages), plan.tables) == (["staging/orders"], {})
+    assert repr(plan).startswith("Plan for dev: no row would change.")
+    for _ in range(2):
+        run = kit.run(quiet=True)
+        assert run.stages["staging/orders"].outcome.tables["staging.orders"].refresh == "skipped"
+        assert not kit.plan().stages
+    assert not run.stages["staging/orders"].commits
+
+    (local.root / "notebooks/curated/ids.sql").unlink()
+    plan = kit.plan()
+    assert plan.abandoned == ["curated.ids"]
+    assert "no stage writes any more" in plan.stages["analytics/ids"].error
+
+
+def test_values_show_only_with_rows_and_personal_ones_never(local):
+    local.configure(project={"personal": ["raw.orders.email"]})
+    build(local, {"staging/orders": "-- key: id\nselect id, shop, email from raw.orders"})
+    local.suite("staging.orders", expect("expect_column_values_to_be_in_set", column="shop", value_set=["x"]))
+    model(local, "staging/mail", "select upper(email) as mail, '<b>|@' || shop as shop from raw.orders")
+    model(local, "staging/bad", "select cast(shop as int) as n from raw.orders")
+
+    plan, with_rows = kit.plan(), kit.plan(rows=True)
+
+    assert plan.gates == {"staging.orders": "failed", "staging.mail": "passed"}
+    assert "fails for 3 of 3 rows" in repr(plan)
+    for shown in (repr(plan), plan.to_json(), plan.to_markdown(), plan._repr_html_()):
+        assert "shop-" not in shown
+    for shown in (repr(with_rows), with_rows.to_json(), with_rows.to_markdown(), with_rows._repr_html_()):
+        assert "shop-1" in shown
+        assert "x.org" not in shown.lower()
+    assert "\\<b\\>\\|@\u2060shop-1" in with_rows.to_markdown()
+
+
+def test_a_plan_fetches_only_named_sources_and_sends_lands_and_alerts_nothing(local, server):
+    server.routes |= {"/orders": [{"id": 1}], "*": {}}
+    local.configure_target(send=True, landing="landed")
+    local.configure(alerts={"urls": [f"{server.url}/alert"]})
+    opening = f"import kit\nstage = kit.stage()\napi = kit.api({server.url!r})\n"
+    load = opening + "stage.load('{}', api.stream('orders', key='id'))\nstage.publish()"
+    local.notebook("raw/shop", load.format("raw.orders"))
+    local.write("lib/money.py", "RATE = 2")
+    local.notebook(
+        "staging/orders",
+        opening + "from lib.money import RATE\norders = stage.table('raw.orders')",
+        "stage.write('staging.orders', orders.mutate(n=orders.id * RATE), key='id')",
+        "stage.send(api.sink('crm'), 'staging.orders')\nstage.publish()",
+    )
+    kit.run(quiet=True)
+    landed, before = list(local.root.glob("landed/**/*")), stored()
+    server.requests.clear()
+    server.routes["/orders"] = [{"id": 1}, {"id": 2}]
+    local.write("lib/money.py", "RATE = 30")
+    local.suite("raw.orders", expect("expect_column_values_to_be_between", column="id", min_value=2))
+    local.notebook("curated/feed", load.format("curated.feed"))
+    local.notebook("curated/own", "import kit\nkit.run('staging')\nkit.stage().write('curated.own', [])")
+
+    plan = kit.plan()
+
+    assert {name: stage.status for name, stage in plan.stages.items()} == {
+        "raw/shop": "not planned",
+        "staging/orders": "runs",
+        "curated/feed": "not planned",
+        "curated/own": "not planned",
+    }
+    assert plan.stages["staging/orders"].reason == "lib/money.py changed"
+    assert (plan.gates["raw.orders"], plan.success) == ("failed", False)
+    assert not server.requests
+
+    (local.root / "expectations/raw/orders.json").unlink()
+    plan = kit.plan("raw/shop")
+
+    assert counts(plan.tables) == {"raw.orders": (1, 0, 0), "staging.orders": (1, 1, 0)}
+    assert {request.path for request in server.requests} == {"/orders"}
+    assert (list(local.root.glob("landed/**/*")), stored()) == (landed, before)
