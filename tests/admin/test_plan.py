@@ -1,10 +1,17 @@
 import json
 import shutil
+import subprocess
+import sys
+import time
 from contextlib import closing
+
+import pytest
 
 import kit
 from kit.engines import open_warehouse
+from kit.engines.overlay import Overlay
 from kit.project.config import load_project
+from tests.runs.test_exports import program
 from tests.support import expect
 
 ORDERS = "-- key: id\nselect id, shop, cents * 2 as gross from raw.orders"
@@ -170,6 +177,9 @@ def test_a_plan_fetches_only_named_sources_and_sends_lands_and_alerts_nothing(lo
     local.write("lib/money.py", "RATE = 30")
     local.suite("raw.orders", expect("expect_column_values_to_be_between", column="id", min_value=2))
     local.notebook("curated/feed", load.format("curated.feed"))
+    model(local, "analytics/feed", "select * from curated.feed")
+    model(local, "raw/rates", "select 1 as rate")
+    model(local, "staging/rates", "select * from raw.rates")
     local.notebook("curated/own", "import kit\nkit.run('staging')\nkit.stage().write('curated.own', [])")
 
     plan = kit.plan()
@@ -179,14 +189,105 @@ def test_a_plan_fetches_only_named_sources_and_sends_lands_and_alerts_nothing(lo
         "staging/orders": "runs",
         "curated/feed": "not planned",
         "curated/own": "not planned",
+        "analytics/feed": "not planned",
+        "raw/rates": "not planned",
+        "staging/rates": "not planned",
     }
     assert plan.stages["staging/orders"].reason == "lib/money.py changed"
     assert (plan.gates["raw.orders"], plan.success) == ("failed", False)
     assert not server.requests
 
     (local.root / "expectations/raw/orders.json").unlink()
+    for stage in ("curated/own", "curated/feed"):
+        (local.root / f"notebooks/{stage}.ipynb").unlink()
     plan = kit.plan("raw/shop")
 
     assert counts(plan.tables) == {"raw.orders": (1, 0, 0), "staging.orders": (1, 1, 0)}
     assert {request.path for request in server.requests} == {"/orders"}
     assert (list(local.root.glob("landed/**/*")), stored()) == (landed, before)
+
+
+MEDDLER = """
+import kit
+stage = kit.stage()
+stage.write("staging.mine", stage.table("raw.orders").select("id"))
+stage.publish()
+connection = kit.connect()
+with connection.warehouse.hold(write=True):
+    connection.warehouse.rows("DELETE FROM raw.orders")
+    try:
+        connection.warehouse.rows("DROP TABLE staging.shops")
+    except kit.ConfigError:
+        assert connection.table("raw.orders").count().execute() == 0
+        stage.session.sql("DELETE FROM raw.orders").collect()
+"""
+
+
+def test_a_stages_own_statements_do_not_reach_the_target(project):
+    build(project, {"staging/shops": MODELS["staging/shops"]})
+    project.notebook("staging/mine", MEDDLER)
+    before = stored()
+
+    stage = kit.plan(rows=True).stages["staging/mine"]
+
+    assert "Snowpark" in stage.error
+    on_snowflake = project.settings["targets"]["dev"]["engine"] == "snowflake"
+    assert stage.status == ("not planned" if on_snowflake else "fails")
+    assert stored() == before
+
+
+def test_a_plan_starts_again_when_a_run_changes_what_it_read(local, monkeypatch):
+    build(local, {"staging/orders": ORDERS})
+    model(local, "staging/orders", ORDERS.replace("* 2", "* 3"))
+    nights, begin = [[{"id": 4, "shop": "shop-0", "cents": 1}]], Overlay.begin
+
+    def begin_beside_a_run(overlay, head):
+        while nights:
+            local.load("raw.orders", nights.pop(), key="id", mode="merge")
+            model(local, "staging/orders", ORDERS)
+            kit.run(quiet=True)
+            model(local, "staging/orders", ORDERS.replace("* 2", "* 3"))
+        begin(overlay, head)
+
+    monkeypatch.setattr(Overlay, "begin", begin_beside_a_run)
+
+    assert counts(kit.plan().tables) == {"staging.orders": (0, 4, 0)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["terminate", "kill"])
+def test_the_overlay_goes_after_a_crash_and_holds_only_changed_tables(project, ending):
+    build(project, {name: MODELS[name] for name in ("staging/orders", "staging/shops", "curated/ids")})
+    before = stored()
+    model(project, "staging/orders", ORDERS.replace("* 2", "* 3"))
+    model(project, "curated/ids", MODELS["curated/ids"] + " where id > 0")
+    waiter = project.notebook(
+        "analytics/wait",
+        "import kit, pathlib, time\nstage = kit.stage()\nstage.table('curated.ids')",
+        "copies = ' '.join(sorted(kit.connect().warehouse.copies))",
+        "pathlib.Path('copies.new').write_text(copies)\npathlib.Path('copies.new').rename('copies')",
+        "time.sleep(120)\nstage.write('analytics.never', [])",
+    )
+    with subprocess.Popen([sys.executable, "-m", "kit", "plan"], cwd=project.root) as planning:
+        while not (project.root / "copies").exists():
+            assert planning.poll() is None
+            time.sleep(0.1)
+        getattr(planning, ending)()
+
+    copies = "_kit.commits _kit.head _kit.undo__staging__orders _kit.versions staging.orders"
+    assert (project.root / "copies").read_text() == copies
+    if ending == "kill":
+        waiter.unlink()
+        kit.plan()
+    assert not list(project.root.glob(".kit/plans/dev/plan_*"))
+    assert stored() == before
+
+
+def test_init_adds_a_workflow_that_passes_actionlint(local):
+    assert "--workflow" in local.cli("init")[1]
+    assert local.cli("init", "--workflow")[0] == 0
+
+    file = local.root / ".github/workflows/kit-plan.yml"
+    checked = subprocess.run([program("actionlint"), file], capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout
+    assert all(step in file.read_text() for step in ("kit check", "pytest", "kit plan"))

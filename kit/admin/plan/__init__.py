@@ -74,17 +74,17 @@ def _try(
 ) -> tuple[Plan, set[str]]:
     """A plan, and the tables that it used which a run changed meanwhile. With any, it cannot be trusted."""
     record = Run(id="", project=project.settings.name, target=target.name, as_of=datetime.now(UTC))
-    stop, graph = Stop(), read_graph(project)
-    tasks = plan_tasks(project, record, list(graph.values()), params, whole=True)
     with ExitStack() as stack:
-        stack.callback(stop.pass_on)  # last, once the overlay is gone
+        stack.callback((stop := Stop()).pass_on)  # last, once the overlay is gone
+        processes = stack.enter_context(closing(Processes(project, target)))
+        processes.warm(file for file in find_stages(project).values() if file.suffix == ".sql")
+        tasks = plan_tasks(project, record, list(read_graph(project).values()), params, whole=True)
         connection, overlay = stack.enter_context(_overlay(project, target, record))
         before = connection.catalog()
         selection = Selection(before, tasks, named)
         record.stages = {name: record.stages[name] for name in selection.candidates()}
-        with stop, closing(Processes(project, target)) as processes:
-            if record.stages:
-                processes.warm(graph[name].file for name in record.stages)
+        if record.stages:
+            with stop:
                 overlay.begin(before.head)
                 PlanDispatcher(selection, record, processes, stop).run()
         if stop.reason:

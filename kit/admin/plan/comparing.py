@@ -25,7 +25,8 @@ from kit.values.names import COMMIT
 SAMPLE = 5
 # These errors are about code, and quote no row.
 _ABOUT_CODE = re.compile(
-    r"(Config|NotPlanned|Name|Attribute|Syntax|Import|ModuleNotFound|Ibis\w*|Integrity|Relation)Error"
+    r"(Name|Attribute|Syntax|Import|ModuleNotFound|Ibis\w*|Integrity|Relation)Error"
+    r"|ConfigError.*(\.sql\b|no table|no column|belongs to the stage|no stage writes|not upstream)"
     r"|WarehouseError.*((Binder|Catalog|Parser) Error|SQL compilation error)"
 )
 
@@ -49,12 +50,7 @@ def review_stages(
             # A source's new suite can still be tried on the rows that are stored.
             if suites := [table for table in selection.owned[name] if suite_file(table) in reason]:
                 results |= judge_stored(connection, suites).results
-    for name, stage_plan in plan.stages.items():
-        if stage_plan.status == "skipped":
-            upstream = [other for other in selection.tasks[name].node.upstream if other in plan.stages]
-            stage_plan.reason = stage_plan.reason or "it comes after a stage that did not finish"
-            if not any(plan.stages[other].status == "fails" for other in upstream):
-                stage_plan.status = "not planned"
+    _follow_unplanned(plan, selection, after)
     with connection.warehouse.hold():
         for table in after.tables():
             redefined = after.view(table) and after.changed_since(table, before.head)
@@ -71,6 +67,23 @@ def review_stages(
         found.gate = plan.gates.get(table)
     plan.abandoned = sorted(selection.abandoned)
     return plan
+
+
+def _follow_unplanned(plan: Plan, selection: Selection, after: Catalog) -> None:
+    """What fails or waits only for want of a stage that was not planned is not known to fail."""
+    for name, stage in plan.stages.items():
+        node = selection.tasks[name].node
+        upstream = {other: plan.stages[other].status for other in node.upstream if other in plan.stages}
+        unplanned = [selection.tasks[o].node for o, status in upstream.items() if status == "not planned"]
+        for table in sorted(node.usage.reads - after.shapes.keys()) if stage.status == "fails" else ():
+            if makers := [other.name for other in unplanned if other.usage.may_write(table)]:
+                stage.status, stage.error = (
+                    "not planned",
+                    f"It reads {table}, which {makers[0]} has yet to make.",
+                )
+        if stage.status == "skipped":
+            stage.reason = stage.reason or "it comes after a stage that did not finish"
+            stage.status = "skipped" if "fails" in upstream.values() else "not planned"
 
 
 def _stage_plan(stage: StageRun, reason: str, rows: bool) -> StagePlan:
@@ -187,7 +200,7 @@ class Comparison:
         if self.stored is None:
             signed = f"SELECT n.*, 1 AS kit_new, 0 AS kit_old FROM {self._rows(self.after, shape)} AS n"
         else:
-            shape = self.new | self.common
+            shape = self.new | self.old | self.common
             signed = unkeyed_delta(sql, self._rows(self.after, shape), self._rows(self.before, shape), shape)
         order = ", ".join([*map(sql.name, (name for name in self.entry.key if name in shape)), "kit_new"])
         found = self.warehouse.rows(
