@@ -199,6 +199,10 @@ class Warehouse(ABC):
         self.create_schema(view.partition(".")[0])
         self.rows(f"CREATE OR REPLACE VIEW {self.dialect.table(view)} AS {select}")
 
+    def defined_views(self, selects: Mapping[str, str]) -> set[str]:
+        """Those of one layer's views that have these SELECTs already, where asking saves a commit."""
+        return set()
+
     def comment(self, table: str) -> str:
         """A table's comment, from an engine that can give it without computing."""
         raise WarehouseError(f"The comment of {table} cannot be read on {self.target.engine}.")

@@ -11,7 +11,7 @@ import kit
 from kit.engines import open_warehouse
 from kit.engines.overlay import Overlay
 from kit.project.config import load_project
-from tests.runs.test_exports import program
+from tests.servers import program
 from tests.support import expect
 
 ORDERS = "-- key: id\nselect id, shop, cents * 2 as gross from raw.orders"
