@@ -1,23 +1,18 @@
-import inspect
 import re
 import subprocess
 import sys
 from datetime import date
 from pathlib import Path
 
-import msgspec
 import pytest
-import typer
 
-import kit
-from kit.cli.app import app
+from docs import make_reference as reference
 from kit.demo.api import serve
-from kit.project.config import Project
 from kit.stages import Stage
 
 ROOT = Path(__file__).parent.parent
-PAGES = sorted([*ROOT.glob("docs/*.md"), ROOT / "README.md"])
-MANUAL = "\n".join(page.read_text() for page in PAGES)
+PAGES = sorted([*ROOT.glob("docs/*.md"), ROOT / "README.md", ROOT / "CHANGELOG.md"])
+TAKE_COLUMNS = {"kit.pick", "stage.describe"}  # their keywords are the user's own column names
 
 
 def blocks(page):
@@ -27,12 +22,6 @@ def blocks(page):
 
 def examples(page):
     return [code for language, title, code in blocks(page) if (language, title) == ("python", "")]
-
-
-def undocumented(names):
-    return sorted(
-        name for name in set(names) if not re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", MANUAL)
-    )
 
 
 @pytest.mark.parametrize(
@@ -78,41 +67,96 @@ def test_the_tutorial_works_as_written(local):
     assert len(local.rows("staging.games")) > 100
 
 
-def test_every_public_name_and_argument_is_documented():
-    api = kit.api("http://127.0.0.1:1")
-    calls = [getattr(kit, name) for name in kit.__all__]
-    calls += [getattr(module, name) for module in (kit.auth, kit.paging) for name in module.__all__]
-    calls += [value for name, value in vars(Stage).items() if not name.startswith("_") and name != "blocks"]
-    calls += [api.stream, api.job, api.sink]
-    functions = [call for call in calls if inspect.isroutine(call)]
-    arguments = [p for call in functions for p in inspect.signature(call).parameters.values()]
+def test_the_readmes_pipeline_runs(local):
+    with serve(today=date(2023, 11, 15)) as url:
+        for _, title, code in blocks(ROOT / "README.md"):
+            if title:
+                local.write(title, code.replace("https://api-web.nhle.com/v1", url))
+        done = local.kit("run")
 
-    assert undocumented([*kit.__all__, *(call.__name__ for call in functions)]) == []
-    assert (
-        undocumented(
-            p.name for p in arguments if p.name != "self" and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
-        )
-        == []
-    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    counted = sum(games for (games,) in local.rows("analytics.home_games", "games"))
+    assert counted == len(local.rows("raw.games")) > 100
 
 
-def test_every_command_and_option_has_help_and_is_documented():
-    commands = typer.main.get_command(app).commands
+def faults(function, takes_columns=False):
+    """What a public function's signature and docstring lack."""
+    given, explained = reference.parameters(function), reference.arguments(function)
+    found = [
+        f"**{p.name} hides its arguments" for p in given if p.kind == p.VAR_KEYWORD and not takes_columns
+    ]
+    found += [f"{p.name} is not under Args" for p in given if p.name not in explained]
+    found += [f"{name} is no argument" for name in explained if name not in {p.name for p in given}]
+    if not (example := reference.section(function, "Example")):
+        found.append("no Example")
+    compile(example, function.__name__, "exec")
+    return found
+
+
+def test_every_public_function_explains_each_argument_and_has_an_example():
+    functions = {name: function for _, name, function in reference.public_functions()}
+    found = {name: faults(function, name in TAKE_COLUMNS) for name, function in functions.items()}
+
+    assert {"kit.auth.oauth", "kit.testing.run", "stage.load", "connection.sql", "db.query"} <= set(found)
+    assert {name: lacks for name, lacks in found.items() if lacks} == {}
+
+
+def test_an_undocumented_argument_is_found_even_if_the_text_mentions_it():
+    def load(table, key=None, **options):
+        """Load by key.
+
+        Args:
+            table: Its name, which may end in
+                key: and more.
+            mode: Gone since.
+        """
+
+    assert faults(load) == [
+        "**options hides its arguments",
+        "key is not under Args",
+        "options is not under Args",
+        "mode is no argument",
+        "no Example",
+    ]
+
+
+def test_a_new_method_counts_as_public(monkeypatch):
+    monkeypatch.setattr(Stage, "tidy", lambda self, table: None, raising=False)
+    found = {name: faults(function) for _, name, function in reference.public_functions()}
+
+    assert found["stage.tidy"] == ["table is not under Args", "no Example"]
+
+
+def test_every_command_has_help_and_a_page_that_uses_it():
+    commands = reference.commands()
     options = [p for command in commands.values() for p in command.params if not getattr(p, "hidden", False)]
+    manual = "\n".join(page.read_text() for page in PAGES if page != reference.PAGE)
 
     assert [part.name for part in (*commands.values(), *options) if not part.help] == []
-    assert (
-        undocumented(
-            [*(f"kit {name}" for name in commands), *(p.opts[0] for p in options if p.opts[0][0] == "-")]
-        )
-        == []
-    )
+    assert [name for name in commands if not re.search(rf"\bkit {name}\b", manual)] == []
 
 
-def test_every_setting_is_documented():
-    settings = msgspec.json.schema_components([Project])[1].values()
+def test_every_setting_is_explained_in_the_reference_or_on_its_page():
+    def is_explained(setting):
+        if not (page := reference.page_of(setting)):
+            return setting in reference.SETTINGS
+        name = setting.rpartition(".")[2]
+        return re.search(rf"`{name}`|\b{name} = ", (ROOT / "docs" / page).read_text())
 
-    assert undocumented(name for table in settings for name in table["properties"]) == []
+    settings = dict(reference.settings())
+
+    assert [setting for setting in settings if not is_explained(setting)] == []
+    assert set(reference.SETTINGS) <= set(settings)
+
+
+def test_the_reference_is_up_to_date():
+    assert reference.PAGE.read_text() == reference.page(), "Run: python docs/make_reference.py"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
 
 
 def test_importing_kit_and_its_command_loads_no_engine():

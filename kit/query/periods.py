@@ -13,7 +13,15 @@ from kit.values.types import PERIOD
 
 
 def valid_at(history: ibis.Table, when: str | date | datetime) -> ibis.Table:
-    """The version of each key that was valid at a time. A date means its midnight in UTC."""
+    """The version of each key that was valid at a time.
+
+    Args:
+        history: A table that `stage.history` wrote.
+        when: A time, or a date, which means its midnight in UTC.
+
+    Example:
+        kit.valid_at(stage.table("curated.customers"), "2024-02-15")
+    """
     valid = _covers(history, ibis.literal(instant(when), types.INSTANT))
     return history.filter(valid)
 
@@ -25,10 +33,17 @@ def join_valid(
     at: str,
     suffix: str = "_right",
 ) -> ibis.Table:
-    """Each fact with the version that was valid at the time in its column `at`, or with nulls if none was.
+    """Each fact with the version that was valid at its time, or with nulls if none was.
 
-    `on` names the key's columns, or maps the facts' names to the history's. A column that both have
-    comes with `suffix`.
+    Args:
+        facts: A table whose rows each have a time.
+        history: A table that `stage.history` wrote.
+        on: The key's column or columns, or a mapping from the facts' names to the history's.
+        at: The column of `facts` that holds the time.
+        suffix: Added to the name of a history's column that the facts have too.
+
+    Example:
+        kit.join_valid(orders, customers, on={"customer_id": "id"}, at="placed_at")
     """
     pairs = dict(on) if isinstance(on, Mapping) else {name: name for name in names(on)}
     for table, wanted in ((facts, [*pairs, at]), (history, list(pairs.values()))):
