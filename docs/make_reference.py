@@ -42,7 +42,8 @@ OBJECTS = {
 }
 # Methods that only the kit calls. Any other method of those objects is public.
 INTERNAL = {
-    Connection: "catalog hidden named note_fetch note_read parse render_view shape stand_in subject table_of translate",
+    Connection: "caption catalog hidden named note_fetch note_read parse render_view shape stand_in subject "
+    "table_of translate",
     Stream: "fingerprint lookup paged renamed request revealed sends sent title",
     object: "blocks read",
 }
