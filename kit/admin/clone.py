@@ -29,6 +29,7 @@ from kit.project.errors import ConfigError, ConflictError, KitError
 from kit.query.personal import Marks
 from kit.sources.frames import transfer
 from kit.stages.connection import Connection
+from kit.store.comments import save_comments
 from kit.store.quarantine import held_count
 from kit.values.names import table_name
 
@@ -40,6 +41,7 @@ class Clone(Shown):
     tables: Sequence[str] = ()
     limit: int | None = None
     at: str | None = None
+    include: Sequence[str] = ()  # tables to copy even where lineage cannot vouch for them
     notes: list[str] = field(default_factory=list)
     _personal: dict[str, list[str]] = field(default_factory=dict, init=False)  # the columns to mask
     _zero_copy: bool = field(default=False, init=False)
@@ -86,6 +88,8 @@ class Clone(Shown):
                 if entry.commit > commit
             }
             restore(copy, moved, f"clone at {self.at}").apply()
+        with warehouse.hold(write=True):
+            save_comments(warehouse, self.to.catalog().tables().values(), {})
         shutil.rmtree(self.to.project.private("spool", self.to.target.name), ignore_errors=True)
 
     def _choose(self, catalog: Catalog, commit: int) -> dict[str, list[CatalogEntry]]:
@@ -124,7 +128,8 @@ class Clone(Shown):
         self, marks: Marks, versions: dict[str, list[CatalogEntry]], commit: int
     ) -> dict[str, list[CatalogEntry]]:
         """One version of each table that can be vouched for, with no past and no held rows."""
-        catalog, named = marks.catalog, {name.lower() for name in self.tables}
+        catalog = marks.catalog
+        named = {catalog.entry(name.lower()).name for name in (*self.tables, *self.include)}
         then = (
             catalog.entries_at(commit) if commit < catalog.head else {n: v[-1] for n, v in versions.items()}
         )

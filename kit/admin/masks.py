@@ -7,9 +7,8 @@ import re
 from bisect import bisect
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from fractions import Fraction
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +19,7 @@ from kit.values import types
 _DAYS = [day.toordinal() for day in (date.min, date(1900, 1, 1), date(2100, 1, 1))] + [
     date.max.toordinal() + 1
 ]
+_POWERS = [10**digits for digits in range(9, 38)]
 _MICROSECONDS_A_DAY = 86_400 * 10**6
 
 
@@ -55,12 +55,13 @@ class Masker:
         raise TypeError(f"A {type(value).__name__} cannot be masked.")
 
     def _string(self, text: str) -> str:
-        """Text that spells an integer or a date gets that value's mask, so that casts and joins hold."""
-        if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
-            return self._number(int(text), types.INTEGER)
-        if re.fullmatch(r"\d{4}-\d\d-\d\d", text):
-            with suppress(ValueError):
-                return self._moment(date.fromisoformat(text)).isoformat()
+        """Text that spells a number or a time gets that value's mask, so that casts and joins hold."""
+        if number := re.fullmatch(r"-?(?:0|[1-9][0-9]{0,17})(?:\.([0-9]{1,18}))?", text):
+            scale = len(number[1] or "")
+            return self._exact(Decimal(text), scale, 10**38 if scale else 2**63)
+        if re.match(r"\d{4}-\d\d-\d\d", text):
+            with suppress(ValueError, OverflowError):
+                return self._moment((datetime if text[10:] else date).fromisoformat(text)).isoformat()
         return f"{self._digest(text)}@masked.invalid" if "@" in text else f"masked-{self._digest(text)}"
 
     def _document(self, value: Any) -> Any:
@@ -77,25 +78,30 @@ class Masker:
                 return value and False
             case str():
                 return self._string(value)
-        return json.loads(self._number(value, types.INTEGER if abs(value) < 2**63 else types.DOUBLE))
+        masked = self._string(repr(value))
+        return masked if masked.startswith("masked") else json.loads(masked)
 
     def _number(self, value: int | float | Decimal, type_: str) -> str:
-        """It keeps its sign, and past nine digits their number. A whole one has one mask in all wide types."""
-        precision, scale = types.digits(type_) or (0, 0)
+        """A whole number has the same mask in every type of nine digits or more."""
         if isinstance(value, float) and not (value.is_integer() and abs(value) < 1e15):
             return repr(int(self._digest(value)[:12], 16) / 2**18 * (-1 if value < 0 else 1))
         if type_ in (types.INTEGER, types.DOUBLE):
-            limit = 2**63 + (value < 0)
-        elif value == int(value) and precision - scale >= 9:
-            limit, scale = 10 ** (precision - scale), 0
-        else:
-            limit = 10**precision
-        edges = [0, *(10**digits for digits in range(9, 38) if 10**digits < limit), limit]
-        units = self._permute(int(abs(Fraction(value)) * 10**scale), edges)
+            return self._exact(int(value), 0, 2**63 + (value < 0))
+        precision, scale = types.digits(type_) or (0, 0)
+        if value == int(value) and precision - scale >= 9:
+            precision, scale = precision - scale, 0
+        return self._exact(value, scale, 10**precision)
+
+    def _exact(self, value: int | float | Decimal, scale: int, limit: int) -> str:
+        """It keeps its sign and its decimal places, and past nine digits its length."""
+        numerator, denominator = value.as_integer_ratio()
+        edges = [int(value < 0), *_POWERS[: bisect(_POWERS, limit - 1)], limit]
+        units = self._permute(abs(numerator) * 10**scale // denominator, edges)
         return format(Decimal(f"{'-' * (value < 0)}{units}e-{scale}"), "f")
 
     def _moment(self, value: datetime | date | time) -> datetime | date | time:
         if isinstance(value, datetime):
+            value = value.astimezone(UTC) if value.tzinfo else value
             day, clock = self._moment(value.date()), self._moment(value.time())
             return datetime.combine(day, clock, value.tzinfo)  # type: ignore[arg-type]
         if isinstance(value, date):

@@ -14,6 +14,7 @@ from kit.values.names import COMMIT, PREFIX, REASON
 ANY = "*"  # as a column: some column of that table, which lineage cannot name
 HIDDEN = "Values are hidden, as they may be personal."
 _ABOUT_SQL = re.compile(r"(Binder|Catalog|Parser|IO|Out of Memory) Error|SQL compilation error")
+_QUOTED = re.compile(r"""(?<=holds ).*(?=, which|, a time)|(?<!\w)b?(["']).*\1""", re.DOTALL)
 
 
 class Marks:
@@ -61,7 +62,7 @@ class Marks:
 
     def mask_error(self, error: KitError, tables: Iterable[str]) -> None:
         """Take the row values out of an error that arose from reading or drafting these tables."""
-        if not self.touches(tables) or _ABOUT_SQL.search(error.cause) or error.cause.endswith(HIDDEN):
+        if not self.touches(tables) or _ABOUT_SQL.search(error.cause[:60]) or error.cause.endswith(HIDDEN):
             return
         cause = error.cause
         if isinstance(error, GateError):  # its first line holds no values
@@ -69,7 +70,9 @@ class Marks:
         elif isinstance(error, WarehouseError) and re.match(r"DuckDB:|Snow\w+:|kit\.pick", cause):
             cause = re.sub(r"""(?s)(["'\n]|(?<=[ (])-?\d).*""", f"{MASK}.", cause)
         elif isinstance(error, SourceError):
-            cause = re.sub(r"""(?s)(?<=holds ).*(?=, which|, a time)|(?<!\w)b?(["']).*\1""", MASK, cause)
+            cause = _QUOTED.sub(MASK, cause).partition("\n")[0]
+        else:  # Arrow's own words about a frame
+            cause = re.sub(r"(?s)(of one type|stored exactly|read as a table): .*", r"\1.", cause)
         if cause != error.cause:
             error.cause = f"{cause} {HIDDEN}"
             error.args, error.__cause__, error.__suppress_context__ = (error.cause,), None, True

@@ -326,3 +326,42 @@ def test_no_form_of_query_carries_a_value_into_a_clone(local):
     assert (local.cli("clone", "dev", "copy")[0], leaks()) == (0, [])
     assert len(kit.connect("copy").tables()) >= 16  # the others cannot be traced
     assert len(leaks("dev")) == len(ROUTES) + 1
+
+
+def test_picks_and_casts_work_on_masked_json(local):
+    mark(local, "raw.t.doc")
+    doc = {
+        "price": 12.5,
+        "cents": "-250",
+        "at": "2024-01-02T03:04:05+01:00",
+        "day": "2024-01-02",
+        "huge": 10**30,
+    }
+    local.load("raw.t", [{"id": 1, "doc": doc}], key="id")
+    assert local.cli("clone", "dev", "copy")[0] == 0
+    types = {"price": "decimal(18, 2)", "cents": "int", "at": "timestamp('UTC')", "day": "date"}
+    real, masked = (
+        kit.pick(kit.connect(target).table("raw.t"), "id", **{n: (f"doc.{n}", t) for n, t in types.items()})
+        .to_pyarrow()
+        .to_pylist()[0]
+        for target in ("dev", "copy")
+    )
+    assert all(masked[name] not in (None, real[name]) for name in ("price", "cents", "at"))
+    assert masked["day"] == masked["at"].date()
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "options"),
+    [
+        ("a.csv", f"id,email\n1,a\n2,{PLANTED},more\n", {}),
+        ("a.csv", f'id,email\n1,a\n2,"{PLANTED}\n', {}),
+        ("a.csv", f"id,email\n1,{PLANTED}\n", {"types": {"email": "int"}}),
+        ("a.jsonl", f'{{"id": 1}}\n{{"id": 2, "email": {PLANTED}}}\n', {}),
+    ],
+)
+def test_a_bad_file_is_not_quoted(local, file, text, options):
+    mark(local, "raw.people.email")
+    local.write(f"in/{file}", text)
+    with pytest.raises(kit.KitError, match=file) as error:
+        local.load("raw.people", kit.files(f"in/{file}", **options))
+    assert PLANTED not in str(error.value)
