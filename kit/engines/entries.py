@@ -15,6 +15,7 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """What is known of the query behind a table or a view. Its text is not kept: it may hold a secret."""
 
     digest: str | None = None  # of the query and how it is written; None where it has no version
+    source: str | None = None  # of its very text, and the columns of its tables
     published: datetime | None = None
     reads: dict[str, list[str]] = {}  # the columns that it needs of each table, through any views
     origins: dict[str, list[str]] = {}  # the `layer.table.column`s that each column is computed from

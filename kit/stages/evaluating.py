@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from kit.engines.base import Warehouse
+from kit.engines.slices import Matching
 from kit.project.errors import ConfigError, nearest
 from kit.query.rendering import StandIn, compile_tree, result_types
 from kit.stages.reader import Reader, Sql
@@ -64,6 +65,11 @@ class Query:
             f"{cast} AS {warehouse.dialect.name(name)}" for name, cast in named if not only or name in only
         )
         return f"SELECT {', '.join(fields)} FROM ({select}) AS given"
+
+    def no_rows(self, warehouse: Warehouse, key: Sequence[str] = ()) -> tuple[str, Matching]:
+        """An empty relation of its columns, and an empty slice by some of them."""
+        rows = f"({warehouse.dialect.project('(SELECT 1 AS one) AS one WHERE FALSE', {}, self.shape)})"
+        return rows, Matching(key, rows, {name: self.shape[name] for name in key})
 
     def evaluate(self, warehouse: Warehouse) -> str:
         return f"({self.select})" if self.spooled else warehouse.materialize(self.select)

@@ -7,9 +7,10 @@ from typing import TypeVar
 from kit.engines.entries import TableEntry, update
 from kit.project.context import command
 from kit.project.errors import ConfigError
+from kit.stages.drafts import Drafting
 from kit.stages.evaluating import Query, from_ibis
 from kit.stages.feeds import Feed, is_follower
-from kit.stages.workspace import Drafting, Workspace
+from kit.stages.workspace import Workspace
 from kit.store.changelog import is_logged
 
 Entry = TypeVar("Entry", bound=TableEntry)

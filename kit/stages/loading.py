@@ -11,8 +11,9 @@ from kit.engines.slices import Groups, Whole
 from kit.project.context import Notice
 from kit.project.errors import ConfigError, GateError, SourceError
 from kit.sources.base import Extract, Reading, Source
+from kit.stages.drafts import Drafted, Drafting
 from kit.stages.drift import refuse_if_read, vanished_columns
-from kit.stages.workspace import Drafted, Drafting, Workspace
+from kit.stages.workspace import Workspace
 from kit.store.change import Change
 from kit.store.columns import Layout
 from kit.store.draft import Draft

@@ -12,8 +12,9 @@ from kit.engines.catalog import Catalog, own_columns, side_table
 from kit.engines.entries import CatalogEntry, ViewEntry, update
 from kit.project.context import Notice, TableReceipt, command
 from kit.project.errors import UNCHANGED, ConfigError, KitError, SourceError
+from kit.stages.drafts import Drafted
 from kit.stages.feeds import stage_entry
-from kit.stages.workspace import Drafted, Workspace
+from kit.stages.workspace import Workspace
 from kit.store import rejected
 from kit.store.change import Write
 from kit.store.commit import Commit

@@ -1,7 +1,6 @@
 """`stage.history`: from a user's snapshots to a draft."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -14,18 +13,18 @@ from kit.project.errors import ConfigError
 from kit.query.inputs import UnprovenError
 from kit.stages import following
 from kit.stages.derived import Computed, Derivation
+from kit.stages.drafts import Drafted, Drafting
 from kit.stages.evaluating import Query
-from kit.stages.workspace import Drafted, Drafting, Workspace
+from kit.stages.workspace import Workspace
 from kit.store.draft import AT, Draft, Snapshots
 from kit.store.history import to_ticks
 from kit.store.keys import equal
-from kit.store.quarantine import held_count
 from kit.values import types
 from kit.values.times import instant
 from kit.values.types import PERIOD
 
 if TYPE_CHECKING:
-    from kit.query.incremental import Delta, Refresh
+    from kit.stages.replacement import Part, Replacement
 
 FEW_KEYS = 20  # a smaller table may well lose most of its keys between two snapshots
 
@@ -64,16 +63,14 @@ def history(
     derivation = Derivation(workspace, catalog, entry, query, (keyed, tracked, dated_by, at is None, full))
     ticks, was = to_ticks(time) if time else None, stored.query.snapshot if stored and stored.query else None
 
-    def part(refresh: "Refresh", delta: "Delta") -> Computed:
-        if held_count(catalog, entry.name):
+    def part(changed: "Replacement") -> "Part | None":
+        if changed.holds_rows:
             raise UnprovenError("it has held rows")
-        if not dated_by:
-            return _changed_keys(derivation, refresh, keyed, full)
-        if not full:
-            return derivation.by_columns(refresh, keyed)
+        if not (dated_by and full):
+            return _unless_emptied(changed, changed.by_columns(keyed)) if full else changed.by_columns(keyed)
         if tracked is not None or query.shape[dated_by] == types.TEXT:
             raise UnprovenError("its snapshots are read together")
-        return derivation.by_columns(refresh, [dated_by])  # a snapshot is whole, or it would close the rest
+        return changed.by_columns([dated_by])  # a snapshot is whole, or it would close the rest
 
     def whole() -> str:
         # The stored tables cannot change while the draft is made, and only the rows that differ are kept.
@@ -89,7 +86,7 @@ def history(
         if at is None or ticks == was:
             return derivation.skipped(drafting, entry, computed, feeds)
         # The snapshot's time must be kept, as it ends the period of one that arrives late.
-        computed = replace(derivation.no_rows(keyed), reason=computed.reason)
+        computed = Computed("incremental", computed.reason, *query.no_rows(warehouse, keyed))
     stamp = f"CAST({sql.name(dated_by)} AS {sql.type(types.INSTANT)})" if dated_by else sql.literal(time)
     listed = "".join(f"{sql.name(column.name)}, " for column in columns)
     rows, everything = (
@@ -129,14 +126,15 @@ def _why_whole(
     return None if max(stored.snapshots, default=was) <= was <= ticks else "its snapshots are out of order"
 
 
-def _changed_keys(derivation: Derivation, refresh: "Refresh", key: Sequence[str], closes: bool) -> Computed:
-    computed, warehouse = derivation.by_columns(refresh, key), derivation.warehouse
-    if closes and computed.slice and not warehouse.rows(f"SELECT 1 FROM {computed.rows} AS r LIMIT 1"):
-        current = f"(SELECT * FROM ({derivation.catalog.select(derivation.table)}) AS h WHERE is_current)"
-        others = in_slice(warehouse.dialect, current, derivation.query.shape, computed.slice, inside=False)
+def _unless_emptied(changed: "Replacement", part: "Part | None") -> "Part | None":
+    """A snapshot with no key left goes to the gate as a whole, which refuses it."""
+    warehouse = changed.warehouse
+    if part and not warehouse.rows(f"SELECT 1 FROM {part[0]} AS r LIMIT 1"):
+        current = f"(SELECT * FROM ({changed.catalog.select(changed.stored.name)}) AS h WHERE is_current)"
+        others = in_slice(warehouse.dialect, current, changed.query.shape, part[1], inside=False)
         if not warehouse.rows(f"SELECT 1 FROM {others} AS o LIMIT 1"):
-            raise UnprovenError("its snapshot is empty")  # which the gate refuses
-    return computed
+            raise UnprovenError("its snapshot is empty")
+    return part
 
 
 def _refuse_row_times(warehouse: Warehouse, rows: str, key: Sequence[str], column: str) -> None:

@@ -14,9 +14,10 @@ from kit.project.config import choose_target, load_project
 from kit.project.context import current_run
 from kit.project.errors import ConfigError, NotPlannedError, nearest
 from kit.stages import following, loading, notebook, ownership, publishing, snapshots, writing
+from kit.stages.drafts import Drafted, Drafting, StageOptions
 from kit.stages.evaluating import Query, query_of
 from kit.stages.reader import Sql
-from kit.stages.workspace import Drafted, Drafting, StageOptions, Workspace
+from kit.stages.workspace import Workspace
 from kit.store.receipt import Receipt, table_blocks
 from kit.values.names import names, stage_layer, table_name
 

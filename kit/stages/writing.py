@@ -13,17 +13,18 @@ from kit.project.errors import ConfigError
 from kit.query.inputs import UnprovenError
 from kit.stages import evaluating, following
 from kit.stages.derived import Computed, Derivation, definition_of
+from kit.stages.drafts import Drafted, Drafting
 from kit.stages.evaluating import Query
 from kit.stages.loading import key_for
 from kit.stages.reader import Sql
-from kit.stages.workspace import Drafted, Drafting, Workspace
+from kit.stages.workspace import Workspace
 from kit.store.draft import Draft
 from kit.store.reconcile import as_it_is
 
 if TYPE_CHECKING:
     import ibis
 
-    from kit.query.incremental import Delta, Refresh
+    from kit.stages.replacement import Part, Replacement
 
 
 def write(
@@ -50,12 +51,10 @@ def write(
     entry = update(entry, by=grouped, replaced=mode == "replace" and not grouped)
     derivation = Derivation(workspace, catalog, entry, query, (keyed, mode, grouped))
 
-    def part(refresh: "Refresh", delta: "Delta") -> Computed:
+    def part(changed: "Replacement") -> "Part | None":
         if grouped:
             raise UnprovenError("it replaces the groups that it has")
-        if mode == "merge":
-            return replace(derivation.by_columns(refresh, keyed), slice=None)
-        return derivation.replacement(refresh, delta, keyed)
+        return changed.by_columns(keyed) if mode == "merge" else changed.of_table(keyed)
 
     if mode == "append":
         computed = Computed("rebuilt", "it appends", query.evaluate(warehouse))
@@ -64,7 +63,7 @@ def write(
     entry = following.with_positions(workspace, drafting, derivation.entry, query, feeds)
     if computed.refresh == "skipped":
         return derivation.skipped(drafting, entry, computed, feeds)
-    slice_: Whole | Matching | None = computed.slice
+    slice_: Whole | Matching | None = computed.slice if mode == "replace" else None
     if grouped:
         present = f"SELECT DISTINCT {warehouse.dialect.names(grouped)} FROM {computed.rows} AS r"
         slice_ = Matching(

@@ -34,8 +34,8 @@ def test_a_table_is_skipped_refreshed_or_rebuilt_and_says_why(project):
     orders(project)
     assert how(derive(query, key="id")) == ("rebuilt", "a new table")
     head = kit.connect().catalog().head
+    assert (derive(query, key="id").refresh, kit.connect().catalog().head) == ("skipped", head)
     assert how(derive(f"-- a comment\n{query.upper()} AS o", key="id")) == ("skipped", "nothing changed")
-    assert kit.connect().catalog().head == head
     orders(project, note="unread", added=1)
     assert how(derive(query, key="id")) == ("skipped", "nothing that it reads changed")
     orders(project, cents=7)

@@ -95,7 +95,7 @@ class Plan:
 
 
 def with_views(tree: Node, dialect: Dialect, definition: Callable[[str], str | None]) -> Node:
-    """The query with each view's SELECT in its place. `tree` is used up."""
+    """The query with each view's SELECT in its place. It changes `tree`."""
     own = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     for table in list(tree.find_all(exp.Table)):
         if (name := table_of(table)) and name not in own and (select := definition(name)):
