@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from kit.engines.catalog import HEAD, Catalog
+from kit.engines.overlay import SCRATCH
 from kit.engines.snowflake import roles
 from kit.engines.snowflake.dialect import SnowflakeDialect
 from kit.engines.snowflake.warehouse import SnowflakeWarehouse
@@ -16,7 +17,13 @@ from kit.values.names import table_name
 
 _SQL = SnowflakeDialect()
 # Each job has a role and a service user, and works in this compute warehouse.
-JOBS = {"loader": "load", "transformer": "transform", "reporter": "report", "operator": "transform"}
+JOBS = {
+    "loader": "load",
+    "transformer": "transform",
+    "reporter": "report",
+    "operator": "transform",
+    "planner": "transform",
+}
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,13 @@ class Provisioning:
     def _compute(self, job: str) -> list[str]:
         """The warehouses that kit.toml gives to a job's layers, else one named after the job."""
         first, *later = self.project.layers
+        if job == "planner":  # it runs the stages of any layer
+            used = (name for other in ("operator", "transformer", "loader") for name in self._compute(other))
+            return (
+                [_SQL.name(self.target.plan.warehouse)]
+                if self.target.plan.warehouse
+                else list(dict.fromkeys(used))
+            )
         layers = {"loader": [first], "transformer": later, "reporter": [], "operator": [""]}[job]
         chosen = (
             self.target.layers.get(layer, LayerAccess()).warehouse or self.target.warehouse
@@ -117,7 +131,7 @@ class Provisioning:
         days = self.target.provision.retention_days
         retention = "" if days is None else f" DATA_RETENTION_TIME_IN_DAYS = {days}"
         yield f"CREATE DATABASE IF NOT EXISTS {self.database}{retention}"
-        for layer in (*self.project.layers, "_kit"):
+        for layer in (*self.project.layers, "_kit", SCRATCH):
             yield f"CREATE SCHEMA IF NOT EXISTS {self._schema(layer)}"
 
     @property
@@ -140,6 +154,7 @@ class Provisioning:
             ("state", "transformer"),
             ("loader", "operator"),
             ("transformer", "operator"),
+            ("planner", "operator"),
         ]
         for role in (*JOBS, "state"):
             yield f"CREATE ROLE IF NOT EXISTS {self.named(role)}"
@@ -157,7 +172,11 @@ class Provisioning:
             for kind in ("TABLES", "VIEWS"):  # an earlier script granted these
                 yield f"REVOKE OWNERSHIP ON FUTURE {kind} IN {schema} FROM {to}"
         yield f"GRANT OWNERSHIP ON FUTURE TABLES IN SCHEMA {self._schema('_kit')} TO ROLE {self.named('state')}"
-        for layer, role in ((first, "transformer"), (self.project.layers[-1], "reporter")):
+        planner = f"ROLE {self.named('planner')}"
+        yield f"GRANT SELECT ON FUTURE TABLES IN SCHEMA {self._schema('_kit')} TO {planner}"
+        yield f"GRANT USAGE, CREATE TABLE, CREATE VIEW ON SCHEMA {self._schema(SCRATCH)} TO {planner}"
+        readers = [(layer, "planner") for layer in (*self.project.layers, "_kit")]
+        for layer, role in ((first, "transformer"), (self.project.layers[-1], "reporter"), *readers):
             schema, to = f"SCHEMA {self._schema(layer)}", f"ROLE {self.named(role)}"
             yield f"GRANT USAGE ON {schema} TO {to}"
             for kind in ("TABLES", "VIEWS"):

@@ -26,7 +26,7 @@ def owner(project: Project, target: Target, table: str) -> str | None:
 
 def grants(project: Project, target: Target, kind: str, table: str, as_name: str) -> list[str]:
     """The grants for a table or view, which is called `as_name` in SQL for now."""
-    role, readers = owner(project, target, table) or named(target, "state"), []
+    role, readers = owner(project, target, table) or named(target, "state"), ["planner"]
     if role == named(target, "loader"):
         readers.append("transformer")
     if table.startswith(f"{project.layers[-1]}."):

@@ -237,3 +237,18 @@ def test_a_masked_role_reads_no_clear_value_from_the_kits_copies(provisioned):
     copies = "SELECT email FROM _kit.undo__raw__people UNION ALL SELECT email FROM _kit.held__raw__people"
     assert sorted(loader.rows(copies)) == [("a@x",), ("d@x",)]
     assert transformer.rows(copies) == [("***",)] * 2
+
+
+def test_the_planner_can_plan_and_cannot_write(provisioned):
+    provisioned.configure_target(plan={"connection": "planner"})
+    provisioned.load("raw.games", [{"id": 1}], key="id")
+    provisioned.write("notebooks/staging/games.sql", "-- key: id\nselect id, 1 as goals from raw.games")
+    kit.run(quiet=True)
+    provisioned.write("notebooks/staging/games.sql", "-- key: id\nselect id, 2 as goals from raw.games")
+    dev = provisioned.settings["targets"]["dev"]
+    provisioned.configure(targets={"plans": dev | {"connection": "planner", "layers": {}}})
+
+    assert kit.plan().tables["staging.games"].columns == {"goals": 1}
+    for table in ("staging.games", "_kit.head"):
+        with pytest.raises(WarehouseError, match=r"_PLANNER of \w+ lacks a privilege"):
+            kit.connect("plans").warehouse.rows(f"DELETE FROM {table}")
