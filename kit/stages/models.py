@@ -21,8 +21,8 @@ METHODS = {"table": "write", "history": "history", "view": "view"}  # the stage'
 _SETTING = re.compile(r"--\s*([A-Za-z_]+):(?!//)\s*(.*)")
 _OWN = ("table", "kind", "description", "params", "dialect")
 # Any other setting goes to the stage's method. These need more than text.
-_COLUMN_LISTS = ("key", "by", "track")
-_FLAGS = ("allow_empty", "deletes")
+_COLUMN_LISTS = ("key", "by", "track", "cluster_by")
+_FLAGS = ("allow_empty", "deletes", "transient")
 _REFERENCE = re.compile(r"(\w+)\s*->\s*(\w+\.\w+\.\w+)")
 
 
