@@ -1,19 +1,17 @@
-"""SCD2 beside `dbt snapshot`."""
+"""SCD2 beside `dbt snapshot`. Loading the raw table is not timed on either side."""
 
-import shutil
 import sys
+
+import duckdb
 
 from benchmarks.harness import DBT, PROGRAMS, Result, measure, new_project, peer_python, query
 
 CUSTOMERS = """
-CREATE SCHEMA IF NOT EXISTS raw;
-CREATE TABLE raw.customers AS
-SELECT i AS id, 'name ' || i AS name, 'user' || i || '@example.com' AS email,
-       ['gold', 'silver', 'tin'][1 + i % 3] AS tier, (i % 10007) / 4 AS balance,
-       DATE '2020-01-01' + (i % 1000)::INT AS joined
-FROM range({rows}) AS r(i)
+COPY (SELECT i AS id, 'name ' || i AS name, 'user' || i || '@example.com' AS email,
+             CASE WHEN {changed} AND hash(i) % 100 = 0 THEN 'new' ELSE ['gold', 'silver', 'tin'][1 + i % 3] END AS tier,
+             (i % 10007) / 4 AS balance, DATE '2020-01-01' + (i % 1000)::INT AS joined
+      FROM range({rows}) AS r(i)) TO '{folder}/customers.parquet'
 """
-CHANGE = "UPDATE raw.customers SET tier = 'new' WHERE hash(id) % 100 = 0"
 DBT_FILES = {
     "dbt_project.yml": "name: bench\nprofile: bench\n",
     "profiles.yml": "bench:\n  target: dev\n  outputs:\n    dev: {type: duckdb, path: dev.duckdb}\n",
@@ -31,14 +29,15 @@ def run(work, scale):
     (theirs / "snapshots").mkdir(parents=True)
     for name, text in DBT_FILES.items():
         (theirs / name).write_text(text)
-    query(ours, CUSTOMERS.format(rows=rows))
-    shutil.copy(ours / "dev.duckdb", theirs)
     dbt = peer_python(DBT).with_name("dbt")
     measure(dbt, "parse", cwd=theirs)  # dbt keeps its parse, as it would between nights
-    for label, speedup in (
-        (f"First snapshot of {rows:,} rows", 2),
-        (f"SCD2 of {rows:,} rows, 1% changed", 4),
+    for night, (label, speedup) in enumerate(
+        [(f"First snapshot of {rows:,} rows", 1.3), (f"SCD2 of {rows:,} rows, 1% changed", 6)]
     ):
+        duckdb.execute(CUSTOMERS.format(rows=rows, changed=bool(night), folder=work))
+        measure(sys.executable, PROGRAMS / "load_parquet.py", work, "customers=id", cwd=ours)
+        loaded = f"CREATE OR REPLACE TABLE raw.customers AS FROM '{work}/customers.parquet'"
+        query(theirs, f"CREATE SCHEMA IF NOT EXISTS raw; {loaded}")
         kit = measure(sys.executable, PROGRAMS / "history_kit.py", cwd=ours)
         peer = measure(dbt, "snapshot", cwd=theirs)
         for folder, end in ((ours, "valid_to"), (theirs, "dbt_valid_to")):
@@ -47,5 +46,4 @@ def run(work, scale):
             )
             versions = f"SELECT count(*), sum(hash(id, tier)) FILTER ({end} IS NULL) FROM curated.customers"
             assert query(folder, versions) == [(rows + changed, digest)], folder
-            query(folder, CHANGE)
-        yield Result(label, kit, "dbt snapshot", peer, speedup, peer.megabytes / 2 if speedup == 4 else None)
+        yield Result(label, kit, "dbt snapshot", peer, speedup, peer.megabytes / 2 if night else None)

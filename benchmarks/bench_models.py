@@ -129,7 +129,7 @@ def load(ours, theirs, source, tables):
         for table in tables:
             connection.execute(f"COPY raw.{table} TO '{export}/{table}.parquet'")
     keys = [f"{table}={','.join(tpch.KEYS[table])}" for table in tables]
-    measure(sys.executable, PROGRAMS / "tpch_load.py", export, *keys, cwd=ours)
+    measure(sys.executable, PROGRAMS / "load_parquet.py", export, *keys, cwd=ours)
     with duckdb.connect(ours / "dev.duckdb") as connection:
         for table in tables:
             connection.execute(f"COPY raw.{table} TO '{export}/{table}.parquet'")

@@ -8,9 +8,11 @@ from pathlib import Path
 import duckdb
 import nbformat
 
-from benchmarks.harness import PROGRAMS, Measure, Result, measure, new_project
+from benchmarks.harness import PROGRAMS, Measure, Result, measure, new_project, peer_python
 
 KIT = Path(sys.executable).with_name("kit")
+# Ibis's own DuckDB backend does not work with DuckDB 2.
+PAPERMILL = ("papermill", "ipykernel", "ibis-framework[duckdb]==12.*", "duckdb<2", "sqlglot<30.18")
 ROWS = 1000
 FIRST = f"ibis.memtable({{'id': range({ROWS}), 'step': [0] * {ROWS}}})"
 SUITE = [
@@ -37,9 +39,6 @@ def run(work, scale):
 
 def _kit_chain(folder, stages):
     """Each stage also passes a gate, commits, and is recorded, which the peer's do not."""
-    with (folder / "kit.toml").open("a") as settings:
-        for step in range(1, stages):
-            settings.write(f'[stages."staging/t{step}"]\nneeds = ["staging/t{step - 1}"]\n')
     (folder / "expectations/staging").mkdir(parents=True)
     for step in range(stages):
         suite = {"name": f"staging.t{step}", "expectations": SUITE}
@@ -66,7 +65,7 @@ def _papermill_chain(folder, stages):
             f"connection.create_table('t{step}', table)\nconnection.disconnect()",
         )
     notebooks = [f"t{step}.ipynb" for step in range(stages)]
-    measured = measure(sys.executable, PROGRAMS / "papermill_chain.py", *notebooks, cwd=folder)
+    measured = measure(peer_python(PAPERMILL), PROGRAMS / "papermill_chain.py", *notebooks, cwd=folder)
     _verify(folder / "dev.duckdb", f"t{stages - 1}", stages)
     return measured
 

@@ -36,14 +36,14 @@ def run(work, scale):
     paths += [f"standings/{start + timedelta(days)}" for days in range((last - start).days)]
     ready = {path: api.encoded(path, last) for path in paths}
 
-    for label, end in (("first load", last - timedelta(1)), ("nightly run", last)):
+    for label, end, target in (("first load", last - timedelta(1), 5), ("nightly run", last, 6)):
         with api.serve(end, lambda path, today: ready.get(path) or api.encoded(path, today)) as url:
             params = [f"--param={pair}" for pair in (f"base_url={url}", f"start={start}", f"end={end}")]
             kit = measure(sys.executable, "-m", "kit", "run", *params, cwd=ours)
             kit.megabytes = kit.cpu_seconds = None  # they would leave out the kernels, which do the work
             peer = measure(python, "peer.py", url, start, end, ours / "expectations", cwd=theirs)
         games, plays = verify(ours / ".kit" / "dev.duckdb", theirs / "peer.duckdb", start, end)
-        yield Result(f"NHL season, {label} ({games:,} games, {plays:,} plays)", kit, PEER, peer, speedup=4)
+        yield Result(f"NHL season, {label} ({games:,} games, {plays:,} plays)", kit, PEER, peer, target)
 
 
 def verify(ours, theirs, start, end):
