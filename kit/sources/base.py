@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kit.engines.base import Warehouse
-from kit.engines.slices import Groups, Ranges, Slice, Whole
+from kit.engines.slices import Slice, Whole
 from kit.project.config import Project, Target
 from kit.project.context import Notice, TableReceipt
 from kit.project.errors import SourceError
@@ -18,8 +18,6 @@ DELETED = "_kit_deleted"  # a boolean column of an Extract: true makes the row a
 LANDED = ".load.json"  # how the name of a load's record ends, in a landing folder
 
 Duplicates = Literal["refuse", "last"]
-
-__all__ = ["Extract", "Groups", "Ranges", "Reading", "Slice", "Source", "Whole"]
 
 
 @dataclass(frozen=True, kw_only=True)

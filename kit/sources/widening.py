@@ -17,6 +17,12 @@ from kit.values.types import Column
 SQL = DuckDBDialect()
 
 
+def local_rows(folder: Path, query: str) -> list[tuple[Any, ...]]:
+    """The rows of a query over spooled files."""
+    with closing(scratch_connection(folder)) as connection:
+        return connection.execute(query).fetchall()
+
+
 @dataclass(frozen=True)
 class Part:
     relation: str

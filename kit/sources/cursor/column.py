@@ -1,7 +1,7 @@
 """A spooled cursor column as times or numbers, by the rules that `points` has for an API's values."""
 
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from kit.engines.duckdb.dialect import read_parquet
-from kit.engines.duckdb.warehouse import scratch_connection
 from kit.sources.base import DELETED, Extract
 from kit.sources.cursor import points
 from kit.sources.naming import own
-from kit.sources.widening import SQL
+from kit.sources.widening import SQL, local_rows
 from kit.values import types
 from kit.values.names import ORDER
 from kit.values.times import EPOCH
@@ -63,11 +62,11 @@ def _from_text(
             f"CASE WHEN {text} SIMILAR TO '{_OBJECT_ID}' THEN to_timestamp(CAST('0x' || left({text}, 8) AS BIGINT)) "
             rf"WHEN {text} SIMILAR TO '\d{{4}}-\d\d-\d\d.*' THEN TRY_CAST({text} AS TIMESTAMPTZ) END"
         )
-    with closing(scratch_connection(folder)) as connection:
-        rest = connection.execute(
-            f"SELECT DISTINCT CASE WHEN {quick} IS NULL THEN {text} END FROM ({extract.select}) "
-            f"WHERE {text} NOT SIMILAR TO '{_NO_TIME}' ORDER BY 1"
-        ).fetchall()
+    rest = local_rows(
+        folder,
+        f"SELECT DISTINCT CASE WHEN {quick} IS NULL THEN {text} END FROM ({extract.select}) "
+        f"WHERE {text} NOT SIMILAR TO '{_NO_TIME}' ORDER BY 1",
+    )
     written, parsed = [one for (one,) in rest if one is not None], {}
     for one in written:
         with suppress(ValueError):

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Callable, Mapping
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from kit.engines.duckdb.warehouse import scratch_connection
 from kit.engines.slices import within
 from kit.project.errors import SourceError, nearest
 from kit.sources.base import Extract, Reading
@@ -15,7 +13,7 @@ from kit.sources.cursor import points
 from kit.sources.cursor.column import TIMES, order_by
 from kit.sources.cursor.options import Cursor
 from kit.sources.cursor.windows import Window, WindowPlan
-from kit.sources.widening import SQL
+from kit.sources.widening import SQL, local_rows
 from kit.values import types
 from kit.values.names import ORDER
 
@@ -114,10 +112,8 @@ class Incremental:
         found = [f"min({value}) FILTER ({kept})", f"max({value}) FILTER ({kept} AND {past})"]
         if type_ == types.INSTANT:
             found = [f"CAST({one} AS TIMESTAMP)" for one in found]
-        with closing(scratch_connection(self.reading.folder)) as connection:
-            [(*marks, extract.receipt.filtered)] = connection.execute(
-                f"SELECT {', '.join(found)}, count(*) FILTER (NOT {kept}) FROM ({extract.select})"
-            ).fetchall()
+        query = f"SELECT {', '.join(found)}, count(*) FILTER (NOT {kept}) FROM ({extract.select})"
+        [(*marks, extract.receipt.filtered)] = local_rows(self.reading.folder, query)
         if extract.receipt.filtered:
             extract.select = f"SELECT * FROM ({extract.select}) WHERE {kept}"
         return marks

@@ -6,16 +6,15 @@ catalog stores only the end again.
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import closing
 
 from kit.engines.catalog import Catalog
-from kit.engines.duckdb.warehouse import scratch_connection
+from kit.engines.slices import Groups, Whole
 from kit.project.errors import ConfigError, SourceError
-from kit.sources.base import Extract, Groups, Reading, Whole
+from kit.sources.base import Extract, Reading
 from kit.sources.cursor.fingerprint import Fingerprint
 from kit.sources.files.order import are_numbered, contrary_ages
 from kit.sources.storage import Entry, name_order
-from kit.sources.widening import SQL
+from kit.sources.widening import SQL, local_rows
 from kit.values import types
 from kit.values.names import FILE, SEQUENCE
 
@@ -45,7 +44,9 @@ def read_new(reading: Reading, fingerprint: Fingerprint, entries: Sequence[Entry
         if _needs_spellings(reading, extract, gone) or (
             replaces and extract.key and _needs_other_files(reading, extract, loaded)
         ):
-            changed, (extract, marks) = extract.files, _read(entries, reader, {})
+            changed, not_text = extract.files, extract.not_text
+            extract, marks = _read(entries, reader, {})
+            extract.not_text = not_text
             # Reading by name must not undo what a removed file, or one that came out of order, brought.
             if extract.key and (gone or list(loaded) != sorted(loaded, key=name_order)):
                 _refuse_taking_back(reading, extract, changed, gone)
@@ -101,7 +102,7 @@ def _needs_spellings(reading: Reading, extract: Extract, gone: Collection[str]) 
     if not (gone or reading.append or reading.merge):
         return bool(respelt)
     for name in sorted(set(respelt) - set(extract.declared)):
-        raise SourceError(
+        extract.not_text[name] = SourceError(  # quarantine may yet hold the value
             f"A new value makes {name} text, and the earlier files cannot all be read again. "
             "Their rows would read 1.1 for 1.10, and true for TRUE.",
             next_step=f'Correct the value, or accept those spellings with types={{"{name}": "string"}}.',
@@ -148,7 +149,7 @@ def _refuse_unordered(late: str, other: str) -> None:
 
 def _refuse_older_winner(reading: Reading, extract: Extract) -> None:
     """Among the files of one read the last name wins, which is wrong for 12-31-2024 and 01-01-2025."""
-    for ages in contrary_ages(extract.files):
+    for ages in contrary_ages(extract.files) if extract.receipt.received else ():
         for loser, winner in _contests(reading, extract):
             if ages[loser] > ages[winner]:
                 raise SourceError(
@@ -164,12 +165,7 @@ def _contests(reading: Reading, extract: Extract) -> list[tuple[str, str]]:
     sql = warehouse.dialect if warehouse else SQL
     file, window = sql.name(FILE), f"PARTITION BY {sql.names(extract.key)} ORDER BY {sql.name(SEQUENCE)} DESC"
     query = f"SELECT DISTINCT {file}, FIRST_VALUE({file}) OVER ({window}) FROM ({extract.select}) AS n"
-    if not extract.receipt.received:
-        return []
-    if warehouse:
-        return warehouse.rows(query)
-    with closing(scratch_connection(reading.folder)) as connection:
-        return connection.execute(query).fetchall()
+    return warehouse.rows(query) if warehouse else local_rows(reading.folder, query)
 
 
 def _shared_keys(reading: Reading, extract: Extract) -> list[tuple[str, str]]:

@@ -17,6 +17,7 @@ from kit.project.errors import ConfigError
 from kit.sources.base import LANDED, Duplicates, Extract, Reading, Source
 from kit.sources.calls import checked
 from kit.sources.cursor.fingerprint import Fingerprint
+from kit.sources.cursor.options import DuplicatesOption
 from kit.sources.declared import Declared
 from kit.sources.files.changes import read_new
 from kit.sources.files.collector import Collector
@@ -39,7 +40,7 @@ def files(
     key: JsonPath | Sequence[JsonPath] | None = None,
     types: Mapping[Any, Any] | None = None,
     *,
-    duplicates: Annotated[Duplicates, Meta(description='"refuse" or "last"')] = "refuse",
+    duplicates: DuplicatesOption = "refuse",
     storage_options: Mapping[str, Any] | None = None,
     stage: str | None = None,
     format: str | None = None,

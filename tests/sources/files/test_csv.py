@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import kit
 from kit.sources.formats import delimited
 from kit.sources.formats.options import Options
+from tests.support import expect
 
 TABLE = "raw.orders"
 CLEAN = 'id,full name,amount\n1,"Roy, Zoë",12.5\n2,Al,\n3,Cy,-3.25\n'
@@ -314,3 +315,16 @@ def test_the_last_file_wins_also_where_a_nested_name_is_declared(local):
     local.load(TABLE, kit.files("in/*", key="id", types={"o": "json", "o.k": "int64"}))
 
     assert local.rows(TABLE, "o_k") == [(2,)]
+
+
+def test_quarantine_holds_a_word_among_decimals_though_the_earlier_file_is_gone(project):
+    check = expect(
+        "expect_column_values_to_be_in_set", column="state", value_set=["ok"], on_fail="quarantine"
+    )
+    project.suite(TABLE, check)
+    load(project, "state,price\nok,1.10\n")
+    (project.root / "in/a.csv").unlink()
+    save(project, "state,price\nok,2.50\nbad,N/A\n", "b.csv")
+
+    assert project.load(TABLE, kit.files("in/*.csv")).quarantined == 1
+    assert project.rows(TABLE, "price") == [(Decimal("1.10"),), (Decimal("2.50"),)]
