@@ -9,6 +9,7 @@ from typing import Any, Literal
 from kit.project.secrets import scrub
 
 CELL_WIDTH = 90
+UNWRAPPED = 24  # a cell of up to so many characters stays on one line
 Tone = Literal["good", "warning", "bad"] | None
 # Translucent, and under the theme's own text colour, so that they suit a light and a dark page.
 TINTS = {"good": "46,160,67", "warning": "230,160,0", "bad": "240,60,50"}
@@ -77,6 +78,7 @@ def _element(tag: str, value: Any, wrap: bool = True) -> str:
     if isinstance(value, Status) and value.tone:
         tint = f"background-color:rgba({TINTS[value.tone]},0.3)"
         text = f'<span style="{tint};font-weight:bold;padding:2px 6px">{text}</span>'
+    wrap = wrap and len(text) > UNWRAPPED
     style = (
         f"text-align:{'right' if _is_number(value) else 'left'};white-space:{'pre-wrap' if wrap else 'pre'}"
     )

@@ -4,6 +4,7 @@ import inspect
 import re
 from pathlib import Path
 
+import ibis
 import ibis.expr.operations as ops
 import pytest
 
@@ -38,6 +39,7 @@ def test_the_hooks_are_where_the_kit_expects_them():
     assert any(rule is ibis_internals.exclude_unsupported_window_frame_from_ops for rule in rewrites)
     assert str(ibis_internals.ibis_type("DECIMAL(9,2)[]")) == "array<decimal(9, 2)>"
     assert ibis_internals.ibis_type('"NULL"').is_null()
+    assert ibis_internals.backends_of(ibis.table({"n": "int64"})) == []
 
 
 def test_only_the_adapter_imports_ibis_sql_layer():

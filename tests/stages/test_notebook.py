@@ -1,6 +1,7 @@
 """What a person sees in a notebook."""
 
 import re
+from decimal import Decimal
 
 import ibis
 import nbformat
@@ -30,6 +31,14 @@ def test_a_returned_table_shows_rows_types_and_its_draft_with_one_query(project,
     assert "drafted" not in repr(table)
     assert "cannot be read" in kit.pick(table, n=("note", "int"))._repr_mimebundle_()["text/html"]
     assert "nothing drafted" in repr(stage.publish())
+
+
+def test_decimals_reach_pandas_exactly(project):
+    project.load("raw.prices", [{"id": 1, "price": Decimal("12345678901234567.10")}, {"id": 2}], key="id")
+    prices = kit.connect().table("raw.prices").order_by("id")
+
+    assert prices.to_pandas().price.tolist() == [Decimal("12345678901234567.10"), None]
+    assert prices.price.max().execute() == Decimal("12345678901234567.10")
 
 
 def test_a_run_keeps_no_rows_of_a_table_that_ends_a_cell(local):
