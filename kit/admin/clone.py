@@ -95,6 +95,7 @@ class Clone(Shown):
     def _choose(self, catalog: Catalog, commit: int) -> dict[str, list[CatalogEntry]]:
         """The versions to copy. A table that is cut short loses whatever would claim the missing rows."""
         asked = [catalog.entry(table_name(name, self.source.project.layers)).name for name in self.tables]
+        asked += [catalog.entry(name.lower()).name for name in self.include] if asked else []
         wanted = {base for name in asked or catalog.tables() for base in catalog.bases(name)}
         wanted = {
             name for name in wanted if name in catalog.entries and catalog.entries[name].created <= commit
@@ -165,7 +166,7 @@ class Clone(Shown):
         if left_out:
             self.notes.append(
                 f"Left out, as lineage cannot vouch for them: {', '.join(sorted(left_out))}. "
-                "Run their stages on the copy, or name them in --tables."
+                "Run their stages on the copy, or name them in --include."
             )
         return {entry.name: [entry] for entry in kept}
 

@@ -136,12 +136,15 @@ def clone(
     tables: Annotated[list[str] | None, typer.Option(help="Only these tables, parted by commas.")] = None,
     limit: Annotated[int | None, typer.Option(min=0, help="At most this many rows of each table.")] = None,
     at: Annotated[str | None, typer.Option(help="As it was at this time, or after this run.")] = None,
+    include: Annotated[
+        list[str] | None, typer.Option(help="Also copy these, though they may hold personal values.")
+    ] = None,
     yes: YesOption = False,
 ) -> None:
-    """Copy one target into another, cursors included."""
+    """Copy one target into another, with its personal columns masked."""
     from kit.admin.clone import Clone
 
-    copy = Clone(kit.connect(source), kit.connect(to), _listed(tables), limit, at)
+    copy = Clone(kit.connect(source), kit.connect(to), _listed(tables), limit, at, _listed(include))
     if lost := copy.overwrites():
         confirm_discard(copy.to.target, f"{to} already holds {', '.join(lost)}. Discard all of these?", yes)
     copy.apply()

@@ -151,6 +151,8 @@ def test_tables_of_lost_lineage_are_left_out_unless_named(local):
     printed = local.cli("clone", "dev", "copy", "--tables", "staging.frame", "--yes")[1]
     assert "may hold personal values: staging.frame" in printed
     assert (kit.connect("copy").tables(), leaks()) == (["staging.frame"], [])  # by the column's name
+    assert local.cli("clone", "dev", "copy", "--include", "staging.frame", "--yes")[0] == 0
+    assert kit.connect("copy").tables() == ["raw.people", "staging.frame", "staging.view"]
 
 
 def test_a_cursor_that_holds_a_value_is_left_out(local):
