@@ -6,6 +6,7 @@ from datetime import date, datetime
 import ibis
 
 from kit.project.errors import ConfigError, nearest
+from kit.query.preview import previewed
 from kit.values import types
 from kit.values.names import PREFIX, free_name, names
 from kit.values.times import instant
@@ -23,7 +24,7 @@ def valid_at(history: ibis.Table, when: str | date | datetime) -> ibis.Table:
         kit.valid_at(stage.table("curated.customers"), "2024-02-15")
     """
     valid = _covers(history, ibis.literal(instant(when), types.INSTANT))
-    return history.filter(valid)
+    return previewed(history.filter(valid))
 
 
 def join_valid(
@@ -58,8 +59,10 @@ def join_valid(
         added[free] = history[name]
     matches = [facts[left] == history[right] for left, right in pairs.items()]
     valid = _covers(history, facts[at].cast(types.INSTANT))
-    return facts.left_join(history, [*matches, valid], rname="kit_{name}_of_history").select(
-        *facts.columns, **added
+    return previewed(
+        facts.left_join(history, [*matches, valid], rname="kit_{name}_of_history").select(
+            *facts.columns, **added
+        )
     )
 
 
