@@ -75,8 +75,7 @@ def season_year(day: date) -> int:
     return day.year - (day.month < 8)
 
 
-@cache
-def teams() -> list[Team]:
+def _teams() -> list[Team]:
     random = Random(0)
     made: list[Team] = []
     for (conference, division), clubs in CLUBS.items():
@@ -96,10 +95,14 @@ def _name(random: Random) -> str:
     return f"{random.choice('ABCDEFGHJKLMNOPRSTV')}. {random.choice(NAME_STARTS)}{random.choice(NAME_ENDS)}"
 
 
+# Made once, here: teams compare by identity, and a cache would let two of the server's threads each make them.
+TEAMS = _teams()
+
+
 @cache
 def games(year: int) -> dict[int, Game]:
     """The season that opens in a year, by id and in order of play: each round, every team plays once."""
-    circle = Random(year).sample(teams(), len(teams()))
+    circle = Random(year).sample(TEAMS, len(TEAMS))
     made: dict[int, Game] = {}
     for round_ in range(ROUNDS):
         first, last = round_ * DAYS // ROUNDS, (round_ + 1) * DAYS // ROUNDS
@@ -128,7 +131,7 @@ def records(day: date) -> list[tuple[Team, Counter[str]]]:
     year = season_year(day)
     if not 0 <= (day - opening_day(year)).days < DAYS:
         return []
-    table: dict[Team, Counter[str]] = {team: Counter(dict.fromkeys(RECORD, 0)) for team in teams()}
+    table: dict[Team, Counter[str]] = {team: Counter(dict.fromkeys(RECORD, 0)) for team in TEAMS}
     for game in games(year).values():
         if game.day > day:
             break
