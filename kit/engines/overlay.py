@@ -46,9 +46,9 @@ class Overlay(Warehouse):
         """Take the catalog as it was after a commit, so that a run on the target cannot add to it."""
         with self.hold(write=True), self.together():
             if HEAD in self.shapes():
-                self.rows(f"UPDATE {self.dialect.table(HEAD)} SET commit_id = {head}")
                 for table in (VERSIONS, COMMITS):
                     self.rows(f"DELETE FROM {self.dialect.table(table)} WHERE commit_id > {head}")
+                self.rows(f"UPDATE {self.dialect.table(HEAD)} SET commit_id = {head}")
 
     def changed_in_target(self, head: int) -> set[str]:
         """The tables that runs on the target have changed since a commit."""

@@ -174,6 +174,7 @@ def plan_tasks(
     # A part of a schedule need not declare all of the schedule's parameters.
     refuse_undeclared([*given, *(scheduled if whole else ())], tasks.values(), "No selected stage declares")
     for name, task in tasks.items():
+        task.refuse_missing()
         resuming.check_parameters(record, task, given)
         reused = record.stages.pop(name, None)
         record.stages[name] = reused or StageRun(name=name, params=task.saved_values())

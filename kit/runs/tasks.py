@@ -21,6 +21,7 @@ class Task:
     notebook: Any = None  # None for a SQL model
     values: dict[str, Any] = field(default_factory=dict)  # what the run sets
     timeout: float | None = None
+    missing: dict[str, ConfigError] = field(default_factory=dict)  # the parameters whose secrets are not set
 
     def saved_values(self) -> dict[str, Any]:
         return {name: parameters.saved(value) for name, value in self.values.items()}
@@ -35,8 +36,12 @@ class Task:
         return {
             name: parameters.saved(value)
             for name, value in values.items()
-            if value is not msgspec.UNSET and not parameters.is_hidden(value)
+            if value is not msgspec.UNSET and not parameters.is_hidden(value) and name not in self.missing
         }
+
+    def refuse_missing(self) -> None:
+        for error in self.missing.values():
+            raise error
 
 
 def prepare(project: Project, target: Target, nodes: list[Node], given: dict[str, Any]) -> dict[str, Task]:
@@ -46,8 +51,14 @@ def prepare(project: Project, target: Target, nodes: list[Node], given: dict[str
         settings = task.node.settings
         refuse_undeclared(settings.params, [task], f"{stage} does not declare, though kit.toml gives it,")
         for name, value in (target.params | settings.params | given).items():
-            if name in task.declared:
-                task.values[name] = task.declared[name].typed(_expand(value, project, target), stage)
+            if name not in task.declared:
+                continue
+            try:
+                value = _expand(value, project, target)
+            except ConfigError as error:  # a plan needs no secret of a stage that it does not run
+                task.missing[name] = error
+            else:
+                task.values[name] = task.declared[name].typed(value, stage)
         parameters.as_code(task.values)  # a value that cannot be passed is refused now
         task.timeout = parameters.duration(settings.timeout).total_seconds() if settings.timeout else None
     return tasks

@@ -156,13 +156,15 @@ def test_values_show_only_with_rows_and_personal_ones_never(local):
     assert "\\<b\\>\\|@\u2060shop-1" in with_rows.to_markdown()
 
 
-def test_a_plan_fetches_only_named_sources_and_sends_lands_and_alerts_nothing(local, server):
+def test_a_plan_fetches_only_named_sources_and_sends_lands_and_alerts_nothing(local, server, monkeypatch):
     server.routes |= {"/orders": [{"id": 1}], "*": {}}
     local.configure_target(send=True, landing="landed")
     local.configure(alerts={"urls": [f"{server.url}/alert"]})
     opening = f"import kit\nstage = kit.stage()\napi = kit.api({server.url!r})\n"
     load = opening + "stage.load('{}', api.stream('orders', key='id'))\nstage.publish()"
-    local.notebook("raw/shop", load.format("raw.orders"))
+    local.notebook("raw/shop", load.format("raw.orders"), parameters="token = ''")
+    local.configure(stages={"raw/shop": {"params": {"token": "${SHOP_TOKEN}"}}})
+    monkeypatch.setenv("SHOP_TOKEN", "a-long-token")
     local.write("lib/money.py", "RATE = 2")
     local.notebook(
         "staging/orders",
@@ -173,6 +175,7 @@ def test_a_plan_fetches_only_named_sources_and_sends_lands_and_alerts_nothing(lo
     kit.run(quiet=True)
     landed, before = list(local.root.glob("landed/**/*")), stored()
     server.requests.clear()
+    monkeypatch.delenv("SHOP_TOKEN")
     server.routes["/orders"] = [{"id": 1}, {"id": 2}]
     local.write("lib/money.py", "RATE = 30")
     local.suite("raw.orders", expect("expect_column_values_to_be_between", column="id", min_value=2))
@@ -195,11 +198,15 @@ def test_a_plan_fetches_only_named_sources_and_sends_lands_and_alerts_nothing(lo
     }
     assert plan.stages["staging/orders"].reason == "lib/money.py changed"
     assert (plan.gates["raw.orders"], plan.success) == ("failed", False)
+    assert plan.stages["raw/shop"].reason == "expectations/raw/orders.json changed"
     assert not server.requests
 
     (local.root / "expectations/raw/orders.json").unlink()
     for stage in ("curated/own", "curated/feed"):
         (local.root / f"notebooks/{stage}.ipynb").unlink()
+    with pytest.raises(kit.ConfigError, match="SHOP_TOKEN"):
+        kit.plan("raw/shop")
+    monkeypatch.setenv("SHOP_TOKEN", "a-long-token")
     plan = kit.plan("raw/shop")
 
     assert counts(plan.tables) == {"raw.orders": (1, 0, 0), "staging.orders": (1, 1, 0)}
@@ -223,6 +230,7 @@ with connection.warehouse.hold(write=True):
 """
 
 
+@pytest.mark.slow
 def test_a_stages_own_statements_do_not_reach_the_target(project):
     build(project, {"staging/shops": MODELS["staging/shops"]})
     project.notebook("staging/mine", MEDDLER)
@@ -291,3 +299,14 @@ def test_init_adds_a_workflow_that_passes_actionlint(local):
     checked = subprocess.run([program("actionlint"), file], capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
     assert all(step in file.read_text() for step in ("kit check", "pytest", "kit plan"))
+
+
+def test_a_plan_on_an_empty_target_leaves_it_empty_and_a_scripts_table_counts_as_differing(project):
+    model(project, "raw/rates", "select 1 as rate")
+    model(project, "staging/rates", "select * from raw.rates")
+
+    assert counts(kit.plan("raw").tables) == {"raw.rates": (1, 0, 0), "staging.rates": (1, 0, 0)}
+    assert stored() == {}
+
+    project.load("raw.rates", [{"rate": 1}])
+    assert "does not record" in kit.plan().stages["raw/rates"].reason

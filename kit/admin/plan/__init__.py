@@ -22,10 +22,10 @@ from kit.runs import summary
 from kit.runs.discovery import expand, find_stages
 from kit.runs.dispatch import Processes
 from kit.runs.graph import read_graph
-from kit.runs.records import ALIVE, Run
+from kit.runs.records import ALIVE, Run, StageRun
 from kit.runs.redaction import note_surroundings
-from kit.runs.runner import plan_tasks
 from kit.runs.stopping import Stop
+from kit.runs.tasks import prepare, refuse_undeclared
 from kit.stages.connection import Connection
 
 TRIES = 3
@@ -78,11 +78,14 @@ def _try(
         stack.callback((stop := Stop()).pass_on)  # last, once the overlay is gone
         processes = stack.enter_context(closing(Processes(project, target)))
         processes.warm(file for file in find_stages(project).values() if file.suffix == ".sql")
-        tasks = plan_tasks(project, record, list(read_graph(project).values()), params, whole=True)
+        tasks = prepare(project, target, list(read_graph(project).values()), params)
+        refuse_undeclared(params, tasks.values(), "No stage declares")
         connection, overlay = stack.enter_context(_overlay(project, target, record))
         before = connection.catalog()
         selection = Selection(before, tasks, named)
-        record.stages = {name: record.stages[name] for name in selection.candidates()}
+        for name in selection.candidates():
+            tasks[name].refuse_missing()
+            record.stages[name] = StageRun(name=name)
         if record.stages:
             with stop:
                 overlay.begin(before.head)
