@@ -37,7 +37,7 @@ class Overlay(Warehouse):
     def over(self, folder: Path) -> Self:
         """`folder` is the plan's own, and its name tells this plan's copies from another's."""
         self.plan_folder, self._prefix = folder, f"{SCRATCH}.{folder.name}__"
-        self.schemas = (*self.schemas, SCRATCH)
+        self._own_schemas, self.schemas = self.schemas, (*self.schemas, SCRATCH)
         self._copies: set[str] | None = None
         self._names = re.compile(rf'{self.string_pattern}|/\*.*?\*/|{_NAME}|"[^"]*"', re.DOTALL)
         return self
@@ -58,7 +58,7 @@ class Overlay(Warehouse):
 
     def in_target(self, select: str) -> str:
         """A query that reads the target's tables, even where they have copies."""
-        return self._renamed(select, lambda table: table.partition(".")[0] in self.schemas, self._original)
+        return self._renamed(select, self._original)
 
     def remove(self, is_over: Callable[[str], bool]) -> None:
         """Drop the copies of each plan whose name is given a yes. A plan's folder goes without this."""
@@ -70,7 +70,7 @@ class Overlay(Warehouse):
         stored = self._stored()
         copies = {
             f"{schema}.{name.removeprefix(start)}": shape
-            for schema in (*self.project.layers, "_kit")
+            for schema in self._own_schemas
             for start in [self._place(f"{schema}.")]
             for name, shape in stored.items()
             if name.startswith(start)
@@ -91,26 +91,27 @@ class Overlay(Warehouse):
     def _original(self, table: str) -> str:
         return f"{self.database}.{self.dialect.table(table)}"
 
-    def _renamed(self, sql: str, chosen: Callable[[str], bool], new_name: Callable[[str], str]) -> str:
+    def _renamed(self, sql: str, new_name: Callable[[str], str | None]) -> str:
+        """A statement with other names for the target's tables."""
+
         def rename(found: re.Match[str]) -> str:
             table = found[0].replace('"', "").lower()
-            return new_name(table) if found[1] and chosen(table) else found[0]
+            return (table.partition(".")[0] in self._own_schemas and new_name(table)) or found[0]
 
         return self._names.sub(rename, sql)
 
     def _redirected(self, sql: str) -> str:
-        def has_copy(table: str) -> bool:
-            return table.partition(".")[0] in self.schemas and table in self.copies
-
         if _COMMENT.match(sql):
             return "SELECT 1"  # it changes no row, and is not worth a copy
         if change := _CHANGE.match(sql):
             table = f"{change[2]}.{change[3]}".replace('"', "").lower()
-            if change[1] == "DELETE FROM" and table.startswith("_kit.undo__") and not has_copy(table):
+            if change[1] == "DELETE FROM" and table.startswith("_kit.undo__") and table not in self.copies:
                 return "SELECT 1"  # old rows need not expire
             if not _HARMLESS.match(sql):
                 self._copy(table)
-        sql = self._renamed(sql, has_copy, lambda table: self.dialect.table(self._place(table)))
+        sql = self._renamed(
+            sql, lambda name: self.dialect.table(self._place(name)) if name in self.copies else None
+        )
         if not _HARMLESS.match(sql):
             raise NotPlannedError(f"It runs a statement ({sql.split()[0]}) that could change the target.")
         return sql
@@ -167,10 +168,11 @@ class Overlay(Warehouse):
         self.copies.add(table)
 
     def define_view(self, view: str, select: str) -> None:
-        super().define_view(self._place(view), self._redirected(select))
-        if view not in self.copies:
-            catalog = Catalog.read(self)
-            self._redefine_views(catalog, view)
+        # A view looks for a name that has no database in its own.
+        is_first = view not in self.copies
+        super().define_view(self._place(view), self.in_target(self._redirected(select)))
+        if is_first:
+            self._redefine_views(Catalog.read(self), view)
 
     def drop(self, name: str, view: bool = False) -> None:
         super().drop(self._place(name), view)

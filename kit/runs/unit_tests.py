@@ -39,6 +39,7 @@ def run_on_fixtures(
         raise error
     target = _default_target(project)
     [task] = prepare(project, target, [graph[stage]], params).values()
+    task.refuse_missing()
     refuse_undeclared(params, [task], f"{stage} does not declare")
     scratch = Scratch(project, target)
     given = {table_name(table, project.layers): rows for table, rows in given.items()}

@@ -18,7 +18,8 @@ ORDERS = "-- key: id\nselect id, shop, cents * 2 as gross from raw.orders"
 MODELS = {
     "staging/orders": ORDERS,
     "staging/shops": "-- key: shop\nselect distinct shop from raw.orders",
-    "curated/large": "-- kind: view\nselect orders.id, gross from staging.orders where orders.gross > 250",
+    "curated/large": "-- kind: view\nselect orders.id, gross from staging.orders join raw.orders as r using (id) "
+    "where orders.gross > 250",
     "curated/ids": "select id from staging.orders",
     "analytics/totals": "select count(*) as orders, sum(gross) as gross from curated.large",
     "analytics/ids": "select max(id) as last from curated.ids",

@@ -202,7 +202,8 @@ class Comparison:
         else:
             shape = self.new | self.old | self.common
             signed = unkeyed_delta(sql, self._rows(self.after, shape), self._rows(self.before, shape), shape)
-        order = ", ".join([*map(sql.name, (name for name in self.entry.key if name in shape)), "kit_new"])
+        plain = [name for name, type_ in shape.items() if type_ != types.JSON]
+        order = sql.names([*([name for name in self.entry.key if name in shape] or plain), "kit_new"])
         found = self.warehouse.rows(
             f"SELECT CASE WHEN kit_new > kit_old THEN '+' ELSE '-' END, {sql.names(shape)} "
             f"FROM ({signed}) AS d ORDER BY {order} LIMIT {2 * SAMPLE}"
