@@ -89,8 +89,8 @@ class WindowPlan:
         """The points that decide the state: the lowest, the highest that is not in the future, any null."""
         present = [one for one in found if one is not None]
         marks = [min(present), max(present)] if present else []
-        if marks and self._is_future(marks[1]):
-            marks[1] = max((one for one in present if one <= self.now), default=marks[0])
+        if marks and (now := self.present(marks[0])) is not None and marks[1] > now:
+            marks[1] = max((one for one in present if one <= now), default=marks[0])
         return marks + [None] * (len(present) < len(found))
 
     def note(self, values: Sequence[Any]) -> None:
@@ -101,14 +101,21 @@ class WindowPlan:
                 self.nulls = True
                 continue
             self.lowest = mark if self.lowest is None else min(mark, self.lowest)
-            if not self._is_future(mark) and (self.highest is None or mark > self.highest):
+            now = self.present(self.lowest)
+            if (now is None or mark <= now) and (self.highest is None or mark > self.highest):
                 self.highest = mark
                 written = values[found.index(mark)]
                 self.like = written if isinstance(written, str) else self.like
                 self._zoned = points.has_zone(written, self.cursor.format)
 
-    def _is_future(self, value: Point) -> bool:
-        return isinstance(value, datetime) and value > self.now
+    def present(self, lowest: Point) -> Point | None:
+        """The value past which a row is dated in the future, and moves no cursor. Numbers have one where they
+        look like past epochs; a counter that is taken for one is only read again."""
+        if isinstance(lowest, datetime):
+            return self.now
+        sample = self._covered[-1].end if self._known else lowest
+        units = (unit for unit in (1, 1000) if 10**9 <= sample / unit <= self.now.timestamp())
+        return next((int(self.now.timestamp() * unit) for unit in units), None)
 
     def state(self) -> dict[str, Any]:
         if self.reading.scope == "backfill":
@@ -128,10 +135,10 @@ class WindowPlan:
         return covered[-1][1] if covered else None
 
     @property
-    def order_limit(self) -> datetime | None:
+    def order_limit(self) -> Point | None:
         """A stored row beyond the saved cursor was dated in the future, so a correction must replace it."""
         if not isinstance(self._sample, datetime | timedelta):
-            return None
+            return self._covered[-1].end if self._known and self.present(0) else None
         return self._covered[-1].end if self._known else self.now
 
     def slice(self, column: str, keyed: bool) -> Slice:

@@ -108,7 +108,11 @@ class Incremental:
             return []
         value = SQL.name(str(extract.order))
         kept = within(value, windows, SQL.literal)
-        past = f"{value} <= {SQL.literal(self._plan.now)}" if type_ == types.INSTANT else "TRUE"
+        now = self._plan.now
+        if type_ != types.INSTANT:
+            [(lowest,)] = local_rows(self.reading.folder, f"SELECT min({value}) FROM ({extract.select})")
+            now = None if lowest is None else self._plan.present(points.point(lowest))
+        past = "TRUE" if now is None else f"{value} <= {SQL.literal(now)}"
         found = [f"min({value}) FILTER ({kept})", f"max({value}) FILTER ({kept} AND {past})"]
         if type_ == types.INSTANT:
             found = [f"CAST({one} AS TIMESTAMP)" for one in found]

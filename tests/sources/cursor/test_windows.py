@@ -49,3 +49,11 @@ def test_hours_that_may_not_have_come_yet_are_read_again(options, seen, hours):
 @pytest.mark.parametrize(("seen", "back"), [(1709380800, 3600), (1709380800000, 3600000), (5000, 0)])
 def test_an_epoch_without_a_format_looks_back_too(seen, back):
     assert second_start(kit.cursor("at"), [seen]) == seen - back
+
+
+@pytest.mark.parametrize("unit", [1, 1000])
+def test_an_epoch_in_the_future_moves_no_cursor(unit):
+    noon, far = int(NOON.timestamp()) * unit, 2_900_000_000 * unit
+
+    assert second_start(kit.cursor("at", lookback=0), [far, noon]) == noon
+    assert second_start(kit.cursor("at", lookback=0), [5000, far]) == far  # a counter

@@ -379,3 +379,13 @@ def test_a_full_refresh_may_not_drop_what_a_backfill_brought(local, sqlite):
     with pytest.raises(kit.ConfigError, match="would cover less"):
         run(3, full_refresh=True)
     assert run(3, full_refresh=True, reset_cursor=True) == run(3, full_refresh=True) == 1
+
+
+def test_an_epoch_in_the_future_hides_no_later_row(local, sqlite):
+    sqlite.run("CREATE TABLE events (id INT PRIMARY KEY, at BIGINT)")
+    events = sqlite.db.table("events", cursor=kit.cursor("at"))
+    for rows in ([(1, 1_700_000_000), (2, 2_900_000_000)], [(2, 1_700_000_100), (3, 1_700_000_200)]):
+        sqlite.connection.executemany("INSERT OR REPLACE INTO events VALUES (?, ?)", rows)
+        local.load("raw.events", events)
+
+    assert local.rows("raw.events") == [(1, 1_700_000_000), *rows]
