@@ -60,6 +60,9 @@ _HELPERS = {
     "sf_try_moment": "(x) AS CASE WHEN NOT sf_unlisted(x) THEN x END",
     "sf_first": "(x) AS list_filter(x, lambda v: v IS NOT NULL)[1]",
     "sf_whole": "(x) AS CASE WHEN typeof(x) = 'DOUBLE' THEN round(x::DOUBLE)::BIGINT ELSE x::BIGINT END",
+    # A sum or product of NUMBER(19, 0) has more digits, and so is no longer the kit's int64.
+    "sf_wide": "(x BIGINT) AS x::DECIMAL(19, 0), (x) AS x",
+    "sf_number": "(x) AS CASE WHEN typeof(x) = 'BOOLEAN' THEN error('Invalid argument types: (BOOLEAN)') ELSE x END",
     "sf_divisor": "(y) AS CASE WHEN y = 0 THEN error('Division by zero') ELSE y END",
     # Exact numbers divide to six more places, not to a double's sixteen digits.
     "sf_scale": r"(type_) AS coalesce(try_cast(regexp_extract(type_, ',(\d+)', 1) AS INT), 0)",

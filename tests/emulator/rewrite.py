@@ -12,6 +12,7 @@ from .functions import MACROS
 
 SNOWFLAKE = Dialect.get_or_raise("snowflake")
 Type = exp.DataType.Type
+_ARITHMETIC = (exp.Add, exp.Sub, exp.Mul)
 _plans = {}
 
 
@@ -168,11 +169,19 @@ def _rewritten(node):
     if kind is exp.Coalesce and any(text.name == "kit says: " for text in node.find_all(exp.Literal)):
         # Snowflake does not promise to stop at the first value, which matters where a later one raises.
         return call("sf_first", call("list_value", node.this, *node.expressions))
+    if kind in _ARITHMETIC and isinstance(node.left, exp.Column) and _is_selected(node):
+        _swap(node.left, lambda value: call("sf_wide", value))
+    if kind is exp.Sum and not isinstance(node.this, exp.Distinct | exp.Literal):
+        _swap(node.this, lambda value: call("sf_number", value))
+    if kind is exp.Median and not isinstance(node.parent, exp.Window):
+        # Of decimals it has three more places. Doubles stay doubles in this sum.
+        _swap(node.this, lambda value: exp.Add(this=exp.paren(value), expression=exp.Literal.number("0.000")))
     if kind is exp.Div:
         return call("sf_divide", node.this, node.expression)
     if kind is exp.DPipe:
         for side in (node.left, node.right):
-            if isinstance(side, exp.Column | exp.Paren):
+            # A macro repeats its argument, so a long chain of them would never bind.
+            if isinstance(side, exp.Column | exp.Paren) and not isinstance(side.unnest(), exp.DPipe):
                 _swap(side, lambda side: call("sf_text", side))
     if kind is exp.ToNumber and set(node.text("format")) == {"X"}:
         return exp.cast(exp.DPipe(this=exp.Literal.string("0x"), expression=node.this), "bigint")
@@ -237,6 +246,13 @@ _FAKESNOW = {
     exp.ToNumber: transforms.to_decimal,
     exp.CurrentVersion: transforms.current_version,
 }
+
+
+def _is_selected(node):
+    """Only a whole column is widened, since DuckDB's functions take no decimal for an integer."""
+    while isinstance(node.parent, (*_ARITHMETIC, exp.Paren)):
+        node = node.parent
+    return isinstance(node.parent, exp.Alias | exp.Select)
 
 
 def _sample(average):

@@ -76,18 +76,18 @@ def _fault(node):
             return "a lazy quantifier or (? in a regular expression"
     if kind is exp.In and node.args.get("query") and type(node.find_ancestor(exp.Or, exp.Select)) is exp.Or:
         return "IN (subquery) under OR"
-    if kind is exp.Window and isinstance(node.this, exp.ArgMax | exp.ArgMin):
-        return "MAX_BY or MIN_BY over a window"
+    if kind is exp.Window:
+        return _window_fault(node)
+    if kind is exp.Interval and not node.this.is_string:
+        return "an INTERVAL that is not a quoted constant"
+    if kind in (exp.PercentileCont, exp.PercentileDisc) and (
+        node.expression or type(node.parent) is not exp.WithinGroup
+    ):
+        return "a percentile without WITHIN GROUP"
     if kind is exp.Distinct and node.args.get("on"):
         return "DISTINCT ON"
     if kind in (exp.Except, exp.Intersect) and not node.args.get("distinct"):
         return f"{node.key.upper()} ALL"
-    if (
-        kind is exp.Window
-        and not node.args.get("order")
-        and isinstance(node.this, exp.RowNumber | exp.Lag | exp.Lead)
-    ):
-        return f"{node.this.key} without ORDER BY"
     if kind in (exp.Update, exp.Delete, exp.Merge, exp.Insert) and node.args.get("with_"):
         return "WITH before DML"
     if (
@@ -104,6 +104,19 @@ def _fault(node):
         return "a VARIANT in VALUES"
     if kind is exp.Select and isinstance(node.parent, exp.Exists | exp.Subquery):
         return _unsupported_subquery(node)
+    return None
+
+
+def _window_fault(window):
+    call = window.this.this if type(window.this) is exp.WithinGroup else window.this
+    if isinstance(call, exp.ArgMax | exp.ArgMin):
+        return "MAX_BY or MIN_BY over a window"
+    if not window.args.get("order"):
+        needs_order = window.args.get("spec") or isinstance(call, exp.RowNumber | exp.Lag | exp.Lead)
+        return f"this {call.key} without ORDER BY" if needs_order else None
+    whole = exp.Median | exp.PercentileCont | exp.PercentileDisc | exp.GroupConcat | exp.Mode
+    if isinstance(call, whole) or type(call.this) is exp.Distinct:
+        return f"a cumulative or sliding frame for this {call.key}"
     return None
 
 

@@ -7,7 +7,9 @@ import sqlglot
 from sqlglot import ErrorLevel, UnsupportedError, exp
 
 from kit.engines.dialect import Dialect
-from kit.query.translate.nodes import SPLICE, Node, drop_layers, spliced, table_of
+from kit.query.translate.nodes import SPLICE, Node, drop_layers, list_tuples, spliced, table_of
+
+__all__ = ["list_tuples", "make_compiler", "render"]
 
 _IN_UTC = "due to timezone handling"  # sqlglot's warning does not apply: every session is in UTC
 
@@ -22,7 +24,7 @@ def make_compiler(dialect: Dialect, queries: Mapping[str, exp.Query], portable: 
     if dialect.engine == "snowflake":
         from kit.query.translate.snowflake_compiler import Compiler as Base
     else:
-        from kit.engines.ibis_internals import DuckDBCompiler as Base  # type: ignore[no-redef]
+        from kit.engines.ibis_internals import DuckDBCompiler as Base
 
     class Compiler(Base):
         SIMPLE_OPS: ClassVar[dict[type, str]] = {}  # or Ibis would define its methods again, over ours
@@ -61,6 +63,10 @@ def render(tree: Node, dialect: Dialect, stand_in: Callable[[str], str | None]) 
     if dialect.engine == "snowflake":
         for identifier in tree.find_all(exp.Identifier):
             identifier.set("this", identifier.name.upper())
+        for call in list(tree.find_all(exp.Explode)):
+            if isinstance(call.parent, exp.Lateral | exp.TableFromRows):
+                # In a subquery among a SELECT's columns, sqlglot would take it for an UNNEST to rewrite.
+                call.replace(exp.Anonymous(this="FLATTEN", expressions=list(call.iter_expressions())))
     generator = sqlglot.Dialect.get_or_raise(dialect.engine).generator(unsupported_level=ErrorLevel.IGNORE)
 
     def text(node: Node) -> str:
@@ -77,11 +83,3 @@ def render(tree: Node, dialect: Dialect, stand_in: Callable[[str], str | None]) 
         ]
         splice.replace(exp.var("".join(parts)))
     return text(tree)
-
-
-def list_tuples(tree: Node) -> None:
-    """Ibis leaves some nodes in tuples, such as a window's order, and sqlglot's searches do not look there."""
-    for node in tree.walk():
-        for key, parts in list(node.args.items()):
-            if isinstance(parts, tuple):
-                node.set(key, [part.copy() if isinstance(part, exp.Expr) else part for part in parts])

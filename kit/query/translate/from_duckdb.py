@@ -1,5 +1,6 @@
 """DuckDB's SQL, for Snowflake."""
 
+import re
 from collections.abc import Callable, Iterator
 
 from sqlglot import exp
@@ -7,8 +8,10 @@ from sqlglot.errors import UnsupportedError
 from sqlglot.jsonpath import parse as parse_path
 
 from kit.query.translate import snowflake_bridges as bridges
-from kit.query.translate.binder import Binder, Bridge, UnknownError
+from kit.query.translate.binder import Binder, UnknownError
+from kit.query.translate.bridge import Bridge, aggregated, by_name, unit_of
 from kit.query.translate.nodes import Node, sql
+from kit.query.translate.rules import FROM_DUCKDB
 from kit.values import types
 
 _WHOLE_PARTS = {"year", "quarter", "month", "week", "day", "hour", "minute", "second"}
@@ -18,16 +21,18 @@ _PARTS = {part: part for part in _WHOLE_PARTS} | {
     "doy": "dayofyear",
 }
 _PARTS |= {part: part for part in _PARTS.values()} | {"isoyear": "yearofweekiso"}
+_SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))  # what DuckDB trims
 
 
 class FromDuckDB(Bridge):
+    rules = by_name(FROM_DUCKDB)
+
     def __init__(self, binder: Binder) -> None:
         super().__init__(binder)
         self.originals: list[Node] = []
 
     def bridge(self, tree: Node) -> tuple[Node, list[str]]:
         tree, unknown = super().bridge(tree)
-        bridges.spread_windows(tree)
         try:
             bridges.flatten_unnests(tree)
         except UnsupportedError as error:
@@ -64,7 +69,6 @@ class FromDuckDB(Bridge):
     on_trycast = on_cast
 
     def on_div(self, node: Node) -> Node:
-        self.refuse_json_operands(node)
         return bridges.divide(node.left.copy(), node.right)
 
     def on_intdiv(self, node: Node) -> Node:
@@ -72,25 +76,53 @@ class FromDuckDB(Bridge):
             return sql("{0} / NULLIF({1}, 0)", bridges.double(node.left.copy()), node.right)
         return sql("CAST(({0} - MOD({0}, NULLIF({1}, 0))) / NULLIF({1}, 0) AS BIGINT)", node.left, node.right)
 
-    def on_mod(self, node: Node) -> Node:
-        return sql("MOD({0}, NULLIF({1}, 0))", node.left, node.right)
+    def on_mul(self, node: Node) -> None:
+        if scale := self.product_scale(node):
+            raise UnknownError(f"a product with more than {scale} decimal places")
+
+    def on_sum(self, node: Node) -> Node:
+        if self.type_of(aggregated(node.this)) != types.BOOLEAN:
+            return None
+        total = node.copy()
+        value = aggregated(total.this)
+        value.replace(sql("CAST({0} AS BIGINT)", value))
+        return total
 
     def on_avg(self, node: Node) -> Node:
-        if isinstance(node, exp.PercentileCont) and isinstance(node.parent, exp.WithinGroup):
-            for ordered in node.parent.expression.expressions:
-                ordered.set("this", bridges.double(ordered.this))
-            return None
         node = node.copy()
         node.set("this", bridges.double(node.this))
         return node
 
-    on_stddev = on_stddevpop = on_stddevsamp = on_variance = on_variancepop = on_percentilecont = on_avg
+    on_stddev = on_stddevpop = on_stddevsamp = on_variance = on_variancepop = on_avg
+
+    def _interpolated(self, value: Node) -> Node:
+        if self.scale_of(value) or isinstance(
+            value, exp.Distinct
+        ):  # DuckDB cuts the result to the same places
+            raise UnknownError("a median or percentile of decimals or distinct values")
+        return bridges.double(value.copy())
 
     def on_median(self, node: Node) -> Node:
-        return self.on_avg(node) if self.type_of(node) == types.DOUBLE else None
+        return exp.Median(this=self._interpolated(node.this))
 
-    def on_log(self, node: Node) -> Node:
-        return None if node.expression else sql("LOG(10, {0})", node.this)
+    def on_percentilecont(self, node: Node) -> Node:
+        if node.expression:
+            return bridges.percentile(self._interpolated(node.this), node.expression)
+        return None
+
+    def on_quantile(self, node: Node) -> Node:
+        share = node.expression or node.args.get("quantile")
+        return share and bridges.percentile(node.this, share, discrete=True)
+
+    on_percentiledisc = on_quantile
+
+    def on_withingroup(self, node: Node) -> Node:
+        if not isinstance(node.this, exp.PercentileCont):
+            return None
+        node = node.copy()
+        for ordered in node.expression.expressions:
+            ordered.set("this", self._interpolated(ordered.this))
+        return node
 
     def on_is(self, node: Node) -> Node:
         if isinstance(node.expression, exp.Boolean):
@@ -114,28 +146,31 @@ class FromDuckDB(Bridge):
     def on_groupconcat(self, node: Node) -> Node:
         listed = node.copy()
         listed.set("separator", node.args.get("separator") or exp.Literal.string(","))
-        value = _aggregated(listed)
+        value = aggregated(listed.this)
         counted = exp.Count(this=value.copy())
         value.replace(self._text(value).copy())
         return sql("CASE WHEN {0} > 0 THEN {1} END", counted, listed)
 
     def on_arrayagg(self, node: Node) -> Node:
         listed = node.copy()
-        value = _aggregated(listed)
+        value = aggregated(listed.this)
         if not isinstance(value.parent, exp.Distinct):
             value.replace(bridges.element(value))
             return listed
         raise UnknownError("a list of distinct values")
 
-    def on_window(self, node: Node) -> None:
-        """For these functions Snowflake's default frame is the whole partition."""
-        if (
-            node.args.get("order")
-            and not node.args.get("spec")
-            and node.find(exp.LastValue, exp.NthValue, exp.FirstValue)
-        ):
+    def on_window(self, node: Node) -> Node:
+        window = node.copy()
+        takes_whole = window.this.find(
+            exp.LastValue, exp.NthValue, exp.FirstValue
+        )  # by default, on Snowflake
+        if takes_whole and window.args.get("order") and not window.args.get("spec"):
             frame = exp.WindowSpec(kind="RANGE", start="UNBOUNDED", start_side="PRECEDING", end="CURRENT ROW")
-            node.set("spec", frame)
+            window.set("spec", frame)
+        window = bridges.spread(window) or window
+        for part in window.find_all(exp.Window):
+            _known(bridges.check_window, part)
+        return window
 
     def on_ignorenulls(self, node: Node) -> Node:
         if isinstance(node.this, exp.AnyValue):  # Snowflake's may choose a null
@@ -151,31 +186,38 @@ class FromDuckDB(Bridge):
     def on_concatws(self, node: Node) -> Node:
         return bridges.joined(node.expressions[0], [self._text(part).copy() for part in node.expressions[1:]])
 
-    def on_substring(self, node: Node) -> None:
-        if node.text("start") == "0" or isinstance(node.args.get("length"), exp.Neg):
-            raise UnsupportedError("a substring starts at 1 and has no negative length")
+    def on_trim(self, node: Node) -> None:
+        node.set("expression", node.expression or exp.Literal.string(_SPACES))
 
-    def on_left(self, node: Node) -> None:
+    def on_substring(self, node: Node) -> Node:
+        start, length = node.args["start"], node.args.get("length")
+        if node.text("start") == "0" or isinstance(length, exp.Neg):
+            raise UnsupportedError("a substring starts at 1 and has no negative length")
+        if self.is_a(start, "count") and (length is None or self.is_a(length, "count")):
+            return None
+        return bridges.substring(node.this, start, length)
+
+    def on_left(self, node: Node) -> Node:
         if isinstance(node.expression, exp.Neg):
             raise UnsupportedError("left and right take no negative length")
+        length = "{1}" if node.expression.is_int else "CASE WHEN {1} < 0 THEN LENGTH({0}) + {1} ELSE {1} END"
+        return sql(f"{node.key.upper()}({{0}}, {length})", node.this, node.expression)
 
     on_right = on_left
 
     def on_regexplike(self, node: Node) -> Node:
-        _without(node, "flag")
         return _known(bridges.search, node.this, node.expression)
 
     def on_regexpfullmatch(self, node: Node) -> Node:
-        _without(node, "options")
         return sql("REGEXP_LIKE({0}, {1})", node.this, _known(bridges.posix, node.expression, True))
 
     def on_regexpextract(self, node: Node) -> Node:
-        _without(node, "parameters")
         group = node.args.get("group") or exp.Literal.number(0)
         return _known(bridges.extract, node.this, node.expression, group)
 
     def on_regexpreplace(self, node: Node) -> Node:
-        flags = node.text("modifiers")
+        if set(flags := node.text("modifiers")) - set("gcis"):
+            raise UnknownError(f"the options '{flags}' of a regular expression")
         rest = f"1, {int('g' not in flags)}, '{'i' if 'i' in flags else 'c'}{'s' * ('s' in flags)}'"
         return sql(
             f"REGEXP_REPLACE({{0}}, {{1}}, {{2}}, {rest})",
@@ -188,47 +230,54 @@ class FromDuckDB(Bridge):
         return sql("TO_VARCHAR({0}, {1})", node.this, _known(bridges.time_model, node.args["format"]))
 
     def on_strtotime(self, node: Node) -> Node:
-        return sql("TO_TIMESTAMP_NTZ({0}, {1})", node.this, _known(bridges.time_model, node.args["format"]))
-
-    def on_monthname(self, node: Node) -> Node:
-        return sql("TO_VARCHAR({0}, 'MMMM')", node.this)
-
-    def on_dayname(self, node: Node) -> Node:
-        endings = "'Tue', 'sday', 'Wed', 'nesday', 'Thu', 'rsday', 'Sat', 'urday', 'day'"
-        return sql(f"DAYNAME({{0}}) || DECODE(DAYNAME({{0}}), {endings})", node.this)
+        model = _known(bridges.time_model, node.args["format"], True)
+        return sql("TO_TIMESTAMP_NTZ({0}, {1})", node.this, model)
 
     def on_extract(self, node: Node) -> Node:
         part, moment = (node.this, node.expression) if isinstance(node, exp.Extract) else node.expressions
         if part.name.lower() == "epoch":
-            return self.on_timetounix(exp.TimeToUnix(this=moment.copy()))
+            return sql(str(FROM_DUCKDB["TimeToUnix(moment)"]), moment)
         if part.name.lower() not in _PARTS:
             raise UnknownError(f"the date part {part.name}")
         return sql(f"DATE_PART({_PARTS[part.name.lower()]}, {{0}})", moment)
 
     on_date_part = on_datepart = on_extract
 
-    def on_timetounix(self, node: Node) -> Node:
-        return sql(
-            "CAST(DATE_PART(epoch_microsecond, CAST({0} AS TIMESTAMP_NTZ)) AS DOUBLE) / 1000000", node.this
-        )
+    def on_now(self, node: Node) -> Node:
+        return exp.CurrentTimestamp()
+
+    def on_interval(self, node: Node) -> None:
+        unit_of(node)
+        if not isinstance(node.parent, exp.Add | exp.Sub | exp.WindowSpec):
+            raise UnknownError("an interval that is not added to a time")
 
     def on_add(self, node: Node) -> Node:
-        """A date with an interval added, or truncated, is a timestamp."""
-        self.refuse_json_operands(node)
-        if isinstance(node, exp.Add | exp.Sub) and not node.find(exp.Interval):
+        """A date with an interval added is a timestamp."""
+        if self.type_of(node.right) != "interval":
             return None
-        return sql("CAST({0} AS TIMESTAMP_NTZ)", node) if self.type_of(node) == types.TIMESTAMP else None
+        if not isinstance(span := node.right, exp.Interval):
+            raise UnknownError("a computed interval")
+        whole = re.fullmatch(r"-?\d+", span.name) if span.this.is_string else self.is_a(span.this, "int")
+        if not whole:
+            raise UnknownError("an interval that is not a whole number of one unit")
+        count = sql(f"{'-' * isinstance(node, exp.Sub)}CAST({{0}} AS BIGINT)", span.this)
+        return self._as_timestamp(bridges.later(node.left, count, unit_of(span)), node)
 
-    on_sub = on_timestamptrunc = on_datetrunc = on_add
+    on_sub = on_add
+
+    def on_timestamptrunc(self, node: Node) -> Node:
+        return self._as_timestamp(sql(f"DATE_TRUNC({unit_of(node)}, {{0}})", node.this), node)
+
+    on_datetrunc = on_timestamptrunc
+
+    def _as_timestamp(self, moment: Node, like: Node) -> Node:
+        return sql("CAST({0} AS TIMESTAMP_NTZ)", moment) if self.type_of(like) == types.TIMESTAMP else moment
 
     def on_datediff(self, node: Node) -> Node:
-        weeks = node.text("unit").upper().startswith("WEEK")
-        return bridges.weeks_between(node.expression, node.this) if weeks else None
+        return bridges.weeks_between(node.expression, node.this) if unit_of(node) == "WEEK" else None
 
     def on_argmax(self, node: Node) -> Node:
         """DuckDB's passes over a row whose value is null."""
-        if isinstance((node.parent if isinstance(node.parent, exp.Filter) else node).parent, exp.Window):
-            raise UnknownError("arg_max or arg_min over a window")
         call = node.copy()
         call.set("expression", sql("CASE WHEN {0} IS NOT NULL THEN {1} END", node.this, node.expression))
         return call
@@ -260,9 +309,6 @@ class FromDuckDB(Bridge):
     def on_parsejson(self, node: Node) -> Node:
         return bridges.cast(node.this, self.type_of(node.this), types.JSON)
 
-    def on_to_json(self, node: Node) -> Node:
-        return sql("TO_VARIANT({0})", node.expressions[0])
-
     def on_jsonobject(self, node: Node) -> Node:
         parts = [
             part
@@ -278,11 +324,8 @@ class FromDuckDB(Bridge):
     def on_array(self, node: Node) -> Node:
         return exp.Array(expressions=[bridges.element(item) for item in node.expressions])
 
-    def on_split(self, node: Node) -> None:
-        """The same on both."""
-
     def on_length(self, node: Node) -> Node:
-        self.refuse_json_operands(node)
+        self.refuse_json([node.this], node)
         return sql("ARRAY_SIZE({0})", node.this) if self.type_of(node.this) == types.JSON else None
 
     def _typed(self, item: Node, like: Node) -> Node:
@@ -302,22 +345,9 @@ class FromDuckDB(Bridge):
         item = sql(f"GET({{0}}, {place - 1 if place > 0 else f'ARRAY_SIZE({{0}}) + {place}'})", node.this)
         return self._typed(item, node)
 
-    def on_dot(self, node: Node) -> None:
-        raise UnknownError("a field or method after a dot")
-
 
 def _counted(condition: Node) -> Node:
     return exp.Count(this=sql("CASE WHEN {0} THEN 1 END", condition))
-
-
-def _aggregated(call: Node) -> Node:
-    value = call.this.this if isinstance(call.this, exp.Order) else call.this
-    return value.expressions[0] if isinstance(value, exp.Distinct) else value
-
-
-def _without(node: Node, option: str) -> None:
-    if node.args.get(option):
-        raise UnknownError("a regular expression with options")
 
 
 def _known(bridge: Callable[..., Node], *arguments: Node) -> Node:

@@ -21,6 +21,10 @@ def spliced(pieces: Sequence[str], nodes: Sequence[Node]) -> Node:
     return exp.Tuple(expressions=[exp.Anonymous(this=SPLICE, expressions=parts)])
 
 
+def is_splice(node: Node) -> bool:
+    return isinstance(node, exp.Tuple) and [part.name for part in node.expressions] == [SPLICE]
+
+
 def table_of(table: exp.Table) -> str | None:
     """`layer.table`, or a bare name; None for a function, or a table in another database."""
     if not isinstance(table.this, exp.Identifier) or table.catalog:
@@ -34,3 +38,11 @@ def drop_layers(tree: Node) -> None:
         layer, table, *_ = column.parts
         if f"{layer.name}.{table.name}".lower() in map(table_of, tree.find_all(exp.Table)):
             column.set(layer.arg_key, None)
+
+
+def list_tuples(tree: Node) -> None:
+    """Ibis leaves some nodes in tuples, such as a window's order, and sqlglot's searches do not look there."""
+    for node in tree.walk():
+        for key, parts in list(node.args.items()):
+            if isinstance(parts, tuple):
+                node.set(key, [part.copy() if isinstance(part, exp.Expr) else part for part in parts])

@@ -2,6 +2,7 @@
 and DuckDB-dialect queries share it."""
 
 import re
+from itertools import combinations
 
 from sqlglot import exp
 from sqlglot.errors import UnsupportedError
@@ -31,6 +32,18 @@ TIME_ELEMENTS = {
 _BEYOND_POSIX = re.compile(
     r"(?P<lazy>[*+?]|\{\d+,?\d*\})\?|(?P<group>\()\?:|(?P<other>\(\?.|\\[ApPQz]|\\x\{|\A\Z)"
     r"|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^]\\])*\]"
+)
+_WHOLE_PARTITION = (exp.Median, exp.PercentileCont, exp.PercentileDisc, exp.ApproxQuantile, exp.Mode)
+_WHOLE_PARTITION += (exp.GroupConcat, exp.Corr, exp.CovarPop, exp.CovarSamp)  # type: ignore[assignment]
+_RANKING = (
+    exp.RowNumber,
+    exp.Rank,
+    exp.DenseRank,
+    exp.Ntile,
+    exp.Lag,
+    exp.Lead,
+    exp.FirstValue,
+    exp.LastValue,
 )
 
 
@@ -83,7 +96,7 @@ def weeks_between(start: Node, end: Node) -> Node:
     return sql("CAST(TRUNC(DATEDIFF(day, {0}, {1}) / 7) AS BIGINT)", start, end)
 
 
-def time_model(pattern: Node) -> Node:
+def time_model(pattern: Node, parsing: bool = False) -> Node:
     """A strftime pattern as Snowflake's format."""
 
     def element(found: re.Match[str]) -> str:
@@ -95,6 +108,8 @@ def time_model(pattern: Node) -> Node:
 
     if not pattern.is_string:
         raise UnsupportedError("a time format must be a constant")
+    if parsing and "%Y" not in pattern.name:
+        raise UnsupportedError("a time is parsed without a four-digit year, and each engine assumes its own")
     return exp.Literal.string(re.sub("%.?|[^%]+", element, pattern.name))
 
 
@@ -107,7 +122,17 @@ def posix(pattern: Node, only_tested: bool = False) -> Node:
             raise UnsupportedError(f"Snowflake's regular expressions have no {what}, as in '{pattern.name}'")
         return found[found.lastgroup or 0]
 
-    return exp.Literal.string(_BEYOND_POSIX.sub(part, pattern.name)) if pattern.is_string else pattern
+    if not pattern.is_string:
+        return pattern
+    for choice in () if only_tested else re.findall(r"[^()]*\|[^()]*", pattern.name):
+        # POSIX takes the longest choice that matches, and RE2 the first.
+        if any(short and long.startswith(short) for short, long in combinations(choice.split("|"), 2)):
+            raise UnsupportedError(f"the longer choice must come first in '{pattern.name}'")
+    return exp.Literal.string(_BEYOND_POSIX.sub(part, pattern.name))
+
+
+def has_groups(pattern: Node) -> bool:
+    return "(" in _BEYOND_POSIX.sub("", pattern.name)
 
 
 def search(text: Node, pattern: Node) -> Node:
@@ -132,17 +157,49 @@ def element(value: Node) -> Node:
     return sql("COALESCE(TO_VARIANT({0}), PARSE_JSON('null'))", value)
 
 
-def spread_windows(tree: Node) -> None:
-    """Where a bridge wrapped a windowed aggregate, move OVER inward to the aggregates themselves."""
-    for window in list(tree.find_all(exp.Window)):
-        if not isinstance(window.this, exp.Tuple | exp.Cast | exp.Case | exp.If | exp.Paren):
-            continue
-        body = window.this.pop()
-        outermost = body.walk(prune=lambda node: isinstance(node, exp.AggFunc | exp.WithinGroup))
-        for aggregate in [node for node in outermost if isinstance(node, exp.AggFunc | exp.WithinGroup)]:
-            aggregate.replace(over := window.copy())
-            over.set("this", aggregate)
-        window.replace(body)
+def spread(window: Node) -> Node:
+    """Where a bridge wrapped a windowed aggregate, the same with OVER on the aggregates themselves."""
+    if not isinstance(window.this, exp.Tuple | exp.Cast | exp.Case | exp.If | exp.Paren):
+        return None
+    bare = window.copy()
+    body = bare.this.pop()
+    outermost = body.walk(prune=lambda node: isinstance(node, exp.AggFunc | exp.WithinGroup))
+    for aggregate in [node for node in outermost if isinstance(node, exp.AggFunc | exp.WithinGroup)]:
+        aggregate.replace(over := bare.copy())
+        over.set("this", aggregate)
+    return body
+
+
+def check_window(window: Node) -> None:
+    """Snowflake computes some aggregates only over a whole partition."""
+    call = window.this.this if isinstance(window.this, exp.WithinGroup) else window.this
+    whole_only = isinstance(call, _WHOLE_PARTITION) or isinstance(call.this, exp.Distinct)
+    if isinstance(call, exp.ArgMax | exp.ArgMin):
+        raise UnsupportedError("Snowflake has no arg_max or arg_min over a window")
+    if whole_only and (window.args.get("order") or window.args.get("spec")):
+        distinct = "DISTINCT " * isinstance(call.this, exp.Distinct)
+        raise UnsupportedError(f"Snowflake has no running or rolling {distinct}{call.sql_name()}")
+    if not window.args.get("order") and (window.args.get("spec") or isinstance(call, _RANKING)):
+        window.set("order", exp.Order(expressions=[exp.null()]))  # any order will do, but it wants one
+
+
+def percentile(value: Node, share: Node, discrete: bool = False) -> Node:
+    call = (exp.PercentileDisc if discrete else exp.PercentileCont)(this=share.copy())
+    return exp.WithinGroup(this=call, expression=exp.Order(expressions=[exp.Ordered(this=value.copy())]))
+
+
+def later(moment: Node, count: Node, unit: str) -> Node:
+    """Snowflake's INTERVAL takes only a constant."""
+    return sql(f"DATEADD({unit}, {{1}}, {{0}})", moment, count)
+
+
+def substring(text: Node, start: Node, length: Node | None) -> Node:
+    """DuckDB's substring may start before the text, and a negative length goes back."""
+    first = sql("CASE WHEN {1} < 0 THEN LENGTH({0}) + {1} + 1 ELSE {1} END", text, start)
+    if length is None:
+        return sql("SUBSTR({0}, GREATEST({1}, 1))", text, first)
+    low = "GREATEST(LEAST({1}, {1} + {2}), 1)"
+    return sql(f"SUBSTR({{0}}, {low}, GREATEST({{1}}, {{1}} + {{2}}, 1) - {low})", text, first, length)
 
 
 def flatten_unnests(tree: Node) -> None:

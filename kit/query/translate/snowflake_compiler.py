@@ -2,6 +2,7 @@
 
 from typing import Any, ClassVar
 
+import ibis.expr.datatypes as dt
 import ibis.expr.operations as ops
 from ibis.common.exceptions import UnsupportedOperationError
 from sqlglot import exp
@@ -9,7 +10,8 @@ from sqlglot.errors import UnsupportedError
 
 from kit.engines.ibis_internals import SnowflakeCompiler, exclude_unsupported_window_frame_from_ops
 from kit.query.translate import snowflake_bridges as bridges
-from kit.query.translate.nodes import Node, sql
+from kit.query.translate.nodes import Node, list_tuples, sql
+from kit.query.translate.rules import FROM_DUCKDB
 from kit.query.translate.snowflake_bridges import SNOWFLAKE
 from kit.values import types
 
@@ -17,6 +19,10 @@ from kit.values import types
 _STATISTICS = (ops.Mean, ops.StandardDev, ops.Variance, ops.Quantile, ops.Median)
 # These give a VARIANT whatever they hold.
 _OUT_OF_ARRAYS = (ops.First, ops.Last, ops.Arbitrary, ops.ArrayIndex, ops.Unnest)
+# The other array functions differ in their order, their nulls or their items' type.
+_ARRAYS = {"Array", "ArrayIndex", "ArrayLength", "ArrayCollect", "ArrayContains", "ArraySlice"}
+# Ibis's own backend installs functions for these.
+_UNMATCHED = {"RegexSplit", "MapValues", "MapMerge"}
 
 
 class Compiler(SnowflakeCompiler):
@@ -30,15 +36,28 @@ class Compiler(SnowflakeCompiler):
     def to_sqlglot(self, *arguments: Any, **options: Any) -> Node:
         try:
             tree = super().to_sqlglot(*arguments, **options)
-            bridges.spread_windows(tree)
+            list_tuples(tree)
+            for window in list(tree.find_all(exp.Window)):
+                window.replace(bridges.spread(window) or window)
+            for window in tree.find_all(exp.Window):
+                bridges.check_window(window)
             bridges.flatten_unnests(tree)
         except UnsupportedError as error:
             raise UnsupportedOperationError(str(error)) from None
         return tree
 
     def visit_node(self, op: Any, **parts: Any) -> Node:
-        if isinstance(op, _STATISTICS) and op.arg.dtype.is_numeric():
+        name = type(op).__name__
+        if isinstance(op, ops.Quantile | ops.Median) and not op.dtype.is_floating():
+            raise UnsupportedError(
+                f"the {name.lower()} of a {op.arg.dtype} differs; cast it to float64 first"
+            )
+        if isinstance(op, (ops.Sum, *_STATISTICS)) and op.arg.dtype.is_boolean():
+            op, parts["arg"] = op.copy(arg=ops.Cast(op.arg, dt.int64)), self.cast(parts["arg"], dt.int64)
+        if isinstance(op, _STATISTICS):
             parts["arg"] = bridges.double(parts["arg"])
+        if name in _UNMATCHED or (name.startswith("Array") and name not in _ARRAYS):
+            raise UnsupportedError(f"Snowflake has no known equal of Ibis's {name}")
         node = super().visit_node(op, **parts)
         if isinstance(op, _OUT_OF_ARRAYS) and not op.dtype.is_nested() and not op.dtype.is_json():
             return self.cast(node, op.dtype)
@@ -73,6 +92,12 @@ class Compiler(SnowflakeCompiler):
             window.set("order", None)
             window.set("spec", None)
         return window
+
+    def visit_Quantile(self, op: Any, *, arg: Node, quantile: Node, where: Node | None) -> Node:
+        return bridges.percentile(arg if where is None else self.if_(where, arg, exp.null()), quantile)
+
+    def visit_Uppercase(self, op: Any, *, arg: Node) -> Node:
+        return sql(str(FROM_DUCKDB["Upper(text)"]), arg)
 
     def visit_Divide(self, op: Any, *, left: Node, right: Node) -> Node:
         return bridges.divide(left, right)
@@ -118,7 +143,7 @@ class Compiler(SnowflakeCompiler):
         return sql("TO_VARCHAR({0}, {1})", arg, bridges.time_model(format_str))
 
     def visit_StringToDate(self, op: Any, *, arg: Node, format_str: Node) -> Node:
-        parsed = sql("TO_TIMESTAMP_NTZ({0}, {1})", arg, bridges.time_model(format_str))
+        parsed = sql("TO_TIMESTAMP_NTZ({0}, {1})", arg, bridges.time_model(format_str, parsing=True))
         return bridges.cast(parsed, types.TIMESTAMP, types.stored_type(op.dtype))
 
     visit_StringToTimestamp = visit_StringToDate

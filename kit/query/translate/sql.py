@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError, UnsupportedError
 
@@ -19,6 +18,7 @@ from kit.query.translate.from_duckdb import FromDuckDB
 from kit.query.translate.from_snowflake import FromSnowflake
 from kit.query.translate.nodes import Node, drop_layers
 from kit.query.translate.parameters import bind, spelt_for
+from kit.query.translate.parsing import parse
 from kit.values.names import free_name, snake_case
 
 _BRIDGES = {"duckdb": FromDuckDB, "snowflake": FromSnowflake}
@@ -92,14 +92,18 @@ def _parse(query: str, written_in: str) -> Node:
             f"{written_in!r} is no SQL dialect of the kit. {nearest(str(written_in), _BRIDGES)}"
         )
     try:
-        statements = sqlglot.parse(query, read=written_in)
+        found = parse(query, written_in)
     except (SqlglotError, RecursionError) as error:
         said = str(error).replace("\x1b[4m", "").replace("\x1b[0m", "")
         raise ConfigError(f"This is not {written_in} SQL: {said}") from None
-    found: list[Node] = [one for one in statements if one and not isinstance(one, exp.Semicolon)]
     found = [
         exp.select("*").from_(exp.Subquery(this=one)) if type(one) is exp.Pivot else one for one in found
     ]
+    if query.lower().split()[:1] in (["describe"], ["desc"], ["show"], ["summarize"]):
+        raise ConfigError(
+            "Only one SELECT is allowed here.",
+            next_step='kit.connect().describe() lists the tables, and describe("layer.table") shows its columns.',
+        )
     if len(found) != 1 or not _only_reads(tree := found[0]):
         raise ConfigError("Only one SELECT is allowed here.", next_step="Change tables with stage.write.")
     drop_layers(tree)

@@ -12,6 +12,7 @@ from ibis import _
 
 from kit.engines import open_warehouse
 from kit.project.config import load_project
+from kit.project.errors import ConfigError
 from kit.query.backend import Backend
 
 ROWS = pa.table(
@@ -57,6 +58,12 @@ COLUMNS = {
     "rank": (_.x.rank(), [1, 0, 2]),
     "before": (_.n.lag().over(order_by=_.n), [None, 1, 2]),
     "running_mean": ((_.n * _.n).cummean(order_by=_.n), [1, 2.5, 14 / 3]),
+    "days_later": (_.at.date() + _.n.as_interval("D"), [date(2024, 3, 2), date(2025, 1, 1), None]),
+    "hours_before": ((_.at - _.n.as_interval("h")).hour(), [21, 22, None]),
+    "upper": ((_.s + "ß").upper(), ["A1ẞ", "XBẞ", None]),
+    "whole_median": (_.n.median(), [2, 2, 2]),
+    "array_length": (ibis.array([_.n, _.n, _.n])[1:].length(), [2, 2, 2]),
+    "array_contains": (ibis.array([_.n]).contains(2), [False, True, False]),
     "running_text": (_.s.group_concat(",").over(group_by=_.n), ["a1", "xb", None]),
 }
 AGGREGATES = {
@@ -65,6 +72,10 @@ AGGREGATES = {
     "no_text": (_.s.group_concat(",", where=_.n > 9), None),
     "last": (_.s.last(order_by=_.n), "xb"),
     "items": (_.d.collect(order_by=_.n), [3, 0]),
+    "quantile": (_.n.quantile(0.25), 1.5),
+    "some_quantile": (_.n.quantile(0.5, where=_.n > 1), 2.5),
+    "trues": ((_.n > 1).sum(), 2),
+    "share": ((_.n > 1).mean(), 2 / 3),
     "total": (_.price.sum(), Decimal("3.35")),
 }
 
@@ -73,7 +84,7 @@ AGGREGATES = {
 def run(project):
     settings = load_project()
     with closing(open_warehouse(settings, settings.target())) as warehouse:
-        backend = Backend(warehouse, lambda table: None)
+        backend = Backend(warehouse, lambda table: None, lambda tables: None)
         yield lambda expression: backend.to_pyarrow(expression).to_pydict()
 
 
@@ -87,6 +98,22 @@ def test_aggregates_are_duckdbs(run):
     table = ibis.memtable(ROWS).aggregate(**{name: made for name, (made, _) in AGGREGATES.items()})
 
     assert run(table) == {name: [value] for name, (_, value) in AGGREGATES.items()}
+
+
+def test_what_snowflake_lacks_is_refused_there(run, project):
+    table = ibis.memtable(ROWS)
+    for made, named in [
+        (_.n.median().over(order_by=_.n, rows=(-1, 0)), "no running or rolling MEDIAN"),
+        (_.price.median(), "cast it to float64"),
+        (_.s.re_split("1"), "RegexSplit"),
+        (ibis.array([_.n, _.d]).sums(), "ArraySum"),
+        (ibis.array([_.n, _.d]).sort(), "ArraySort"),
+    ]:
+        if project.settings["targets"]["dev"]["engine"] == "duckdb":
+            assert len(run(table.select(made=made))["made"]) == 3
+        else:
+            with pytest.raises(ConfigError, match=named):
+                run(table.select(made=made))
 
 
 def test_any_looks_at_every_row(run):

@@ -234,6 +234,8 @@ def test_only_one_read_only_query_is_taken(stage):
     ):
         with pytest.raises(ConfigError, match="Only one SELECT"):
             stage.sql(query, dialect="snowflake")
+    with pytest.raises(ConfigError, match=r"describe\(\) lists the tables"):
+        stage.sql("describe raw.t")
     assert rows(stage.sql("select 1 as one; -- done")) == [[1]]
 
 

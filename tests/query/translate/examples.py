@@ -1,0 +1,256 @@
+"""The examples that admit a function to the allow-list. Each is an expression over one row of `raw.t`."""
+
+import math
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+
+import pytest
+
+SHAPE = {
+    "n": "int64",
+    "zero": "int64",
+    "x": "float64",
+    "price": "decimal(9, 2)",
+    "s": "string",
+    "nothing": "string",
+    "day": "date",
+    "moment": "timestamp('UTC')",
+    "doc": "json",
+}
+ROW = """SELECT 7::BIGINT AS n, 0::BIGINT AS zero, 2.5::DOUBLE AS x, 1.10::DECIMAL(9, 2) AS price, 'a1b2' AS s,
+    NULL::VARCHAR AS "nothing", DATE '2024-01-31' AS day, TIMESTAMPTZ '2024-03-01 22:05:00.12Z' AS moment,
+    '{"kind": "a", "n": 2, "ok": true, "none": null, "tags": ["p", "q"], "at": "17-DEC-1980"}'::JSON AS doc"""
+D = Decimal
+
+
+def over(values, expression):
+    """An aggregate of a column `v`."""
+    return f"(select {expression} from (values ({'), ('.join(map(str, values))})) as t(v))"
+
+
+def at(row, values, expression):
+    """A window function's value in the row where `v` is `row`."""
+    return f"(select max(w) from {over(values, f'v, {expression} as w')} as u where v = {row})"
+
+
+def near(value):
+    return pytest.approx(value, rel=1e-12)
+
+
+# Valid in both dialects, with one meaning.
+BOTH = {
+    "n = 7 and n <> 8 and n > 6 and n >= 7 and n < 8 and n <= 7 and n between 1 and 9 and n in (1, 7)": True,
+    "nothing is null and n is distinct from null and nothing is not distinct from null": True,
+    "day = '2024-01-31' and n = '7' and n in (select n from raw.t) and exists (select 1 from raw.t)": True,
+    "(select count(*) from raw.t as a join raw.t as b on a.n = b.n)": 1,
+    "case when n > 9 then 'big' else coalesce(nothing, nullif(s, '')) end": "a1b2",
+    "greatest(n, 9) + least(n, 2) - n * 2": -3,
+    "10 + n % 4 * 2 % 4 - 2 * mod(n, 4) + mod(n + 1, 2 * 3)": 8,
+    "abs(-n) * sign(-price) + ceil(price) + floor(-price)": -7,
+    "round(2.5) + round(price, 1) + round(-15, -1)": D("-15.9"),
+    "trunc(-2.7) + trunc(2.75, 1)": D("0.7"),
+    "power(n, 2) + sqrt(16) + cbrt(27) + exp(0) + ln(1) + log(2, 8)": near(60),
+    "sin(0) + cos(0) + tan(0) + asin(0) + acos(1) + atan(0) + atan2(1, 0)": near(1 + math.pi / 2),
+    "degrees(pi()) + radians(180)": near(180 + math.pi),
+    "s like 'a_b%' and s ilike 'A%' and 'a%' like 'a!%' escape '!'": True,
+    "lower('ÅB') || reverse(s) || repeat('-', 2) || chr(229)": "åb2b1a--å",
+    "trim('xax', 'x') || ltrim(' b') || rtrim('c ')": "abc",
+    "contains(s, '1b') and position('b' in s) = 3 and length('åb') = 2": True,
+    "replace(s, '1', '') || translate(s, 'a12', 'A-')": "ab2A-b",
+    "left(s, 1) || right(s, 2) || substr('testing 1 2 3', 9, 3)": "ab21 2",
+    "lpad(s, 6, '0') || rpad(s, 2, '0')": "00a1b2a1",
+    "split_part('11.22.33', '.', 2) || split_part('11.22.33', '.', -1) || split_part(s, '.', 4)": "2233",
+    "md5('Snowflake')": "edf1439075a83a447fb8b630ddc9c8de",
+    "sha1('Snowflake')": "fda76b0bcc1e87cf259b1d1e3271d76f590fb5dd",
+    "current_date > day and current_timestamp > moment": True,
+    "year(day) + quarter(day) + month(day) + day(day) + dayofmonth(day) + dayofyear(day)": 2119,
+    "dayofweek('2017-01-01'::date) + week('2017-01-01'::date) + weekofyear('2017-01-02'::date)": 53,
+    "hour(moment) + minute(moment) + second(moment) + extract(second from moment)": 27,
+    "last_day(day + 1)": date(2024, 2, 29),
+    "(day - 7) - day": -7,
+    "moment - interval '2 hours'": datetime(2024, 3, 1, 20, 5, 0, 120000, UTC),
+    over([1, 2, "null"], "count(v) + count(distinct v) + sum(v) + min(v) + max(v)"): 10,
+    over([1, 2], "min_by(v * 2, v) + max_by(v * 2, v) + count_if(v > 1)"): 7,
+    over([4], "any_value(v)"): 4,
+    over([1, 3], "corr(v, 2 * v) + covar_pop(v, v) + covar_samp(v, v)"): near(4),
+    over([6, 10, 14], "stddev(v::float) + stddev_samp(v::float) + variance(v::float)"): near(24),
+    over([1, 3], "stddev_pop(v::float) + var_pop(v::float)"): near(2),
+    over([1, 3, 5, 20], "median(v)"): 4,
+    over([10, 20, 25, 30], "percentile_cont(0.25) within group (order by v)"): 17.5,
+    over([10, 20, 25, 30], "percentile_disc(0.5) within group (order by v)"): 20,
+    f"(select sum(g) from {over([1], 'grouping(v) as g')[:-1]} group by rollup (v)) as u)": 1,
+    at(3, [1, 1, 3], "row_number() over (order by v) + rank() over (order by v)"): 6,
+    at(3, [1, 1, 3], "dense_rank() over (order by v) + ntile(2) over (order by v)"): 4,
+    at(2, [1, 2, 3, 4, 5], "percent_rank() over (order by v) + cume_dist() over (order by v)"): near(0.65),
+    at(2, [1, 2], "lag(v) over (order by v) + lead(v, 1, 9) over (order by v)"): 10,
+    at(2, [1, 2], "first_value(v) over (order by v) + nth_value(v, 2) over (order by v)"): 3,
+    at(3, [1, 2, 3], "sum(v) over (order by v rows between 1 preceding and current row)"): 5,
+    "(with recursive r(i) as (select 1 union all select i + 1 from r where i < 3) select max(abs(i)) from r)": 3,
+}
+
+# Each value is an example in Snowflake's reference, or follows from a rule there.
+SNOWFLAKE = {
+    # Conditions and numbers
+    "iff(n > 1, 'y', 'n') || nvl2(nothing, 'a', 'b') || decode(nothing, 'a', 'x', null, 'y', 'z')": "yby",
+    "equal_null(nothing, null) and zeroifnull(nullifzero(zero)) = 0": True,
+    "greatest(n, null)": None,
+    "greatest_ignore_nulls(n, null)": 7,
+    "2 / 7": D("0.285714"),
+    "10.1 / 2.1": D("4.8095238"),
+    "100.0 * 1 / 3": D("33.333333"),
+    ".1 * .0000000000001": 0,
+    "1e3::string || ceil(n) || floor(n) || (-n % 2) || 0.5::number(1, 1)": "100077-10.5",
+    # Conversions
+    "to_char(moment::date, 'yyyy-mm-dd')": "2024-03-01",
+    "to_varchar(moment, 'DY, DD-Mon-YY MMMM HH12:MI:SS.FF3 AM')": "Fri, 01-Mar-24 March 10:05:00.120 PM",
+    "to_char(moment, 'YYYY-MM-DDTHH24:HH:SS.FF6 FF FF9 PM')": "2024-03-01T22:22:00.120000 120000000 120000000 PM",
+    "to_char(moment::time, 'HH24:MI')": "22:05",
+    "try_to_date('17-Dec-1980', 'DD-Mon-YYYY')": date(1980, 12, 17),
+    "to_date('5 January 2024', 'DD MON YYYY') - to_date('05 Jan 2024', 'dd mmmm yyyy')": 0,
+    "date('2024.05.10', 'YYYY.MM.DD')": date(2024, 5, 10),
+    "try_to_date('2020-02-30', 'YYYY-MM-DD')": None,
+    "to_date('12/17/1980', 'AUTO')": date(1980, 12, 17),
+    "doc:at::date": date(1980, 12, 17),
+    "'2013-04-28T23:57:01-07:00'::date": date(2013, 4, 28),
+    "coalesce(try_to_date('2019/01/02'), try_to_date('01-02-2019'), try_to_date('epoch'))": None,
+    "to_date('31536000000000')": date(1971, 1, 1),
+    "to_timestamp('1487654321')": datetime(2017, 2, 21, 5, 18, 41),
+    "'1487654321321'::timestamp": datetime(2017, 2, 21, 5, 18, 41, 321000),
+    "try_to_timestamp('31536000000000000')": datetime(1971, 1, 1),
+    "to_timestamp(1000000000)": datetime(2001, 9, 9, 1, 46, 40),
+    "to_timestamp(1000000000, 9)": datetime(1970, 1, 1, 0, 0, 1),
+    "to_timestamp(1487654321321, 3)": datetime(2017, 2, 21, 5, 18, 41, 321000),
+    "to_timestamp_ntz(40 * 365.25 * 86400 * 1000 + 456, 3)": datetime(2010, 1, 1, 0, 0, 0, 456000),
+    "doc:n::timestamp_ntz": datetime(1970, 1, 1, 0, 0, 2),
+    "to_timestamp('2013-04-28T20:57:01.123456789+07:00')": datetime(2013, 4, 28, 20, 57, 1, 123456),
+    "to_timestamp_ltz('2013-04-28 20:57:01.12 +0700')": datetime(2013, 4, 28, 13, 57, 1, 120000, UTC),
+    "'2013-04-28T20:57Z'::timestamp_ltz": datetime(2013, 4, 28, 20, 57, tzinfo=UTC),
+    "'2013-04-28 20'::timestamp": datetime(2013, 4, 28, 20),
+    "'Thu, 21 Dec 2000 04:01:07 PM +0200'::timestamp_ltz": datetime(2000, 12, 21, 14, 1, 7, tzinfo=UTC),
+    "'Mon Jul 08 18:09:51 +0000 2013'::timestamp": datetime(2013, 7, 8, 18, 9, 51),
+    "try_to_timestamp_ntz('2/18/2008 02:36:48')": datetime(2008, 2, 18, 2, 36, 48),
+    "to_timestamp('04/05/2024 01:02:03', 'dd/mm/yyyy hh24:mi:ss')": datetime(2024, 5, 4, 1, 2, 3),
+    "to_timestamp_ltz('2019-02-28 23:59:59.5 -07:00', 'YYYY-MM-DD HH:MI:SS.FF3 TZH:TZM')": datetime(
+        2019, 3, 1, 6, 59, 59, 500000, UTC
+    ),
+    "to_time('04:01 PM')": time(16, 1),
+    "try_to_time('10.30', 'HH24.MI')": time(10, 30),
+    "to_boolean('YES') and 'on'::boolean and not to_boolean('n') and to_boolean(n)": True,
+    "try_to_boolean('maybe')": None,
+    "to_number('12.3456', 10, 1) + '1.5'::int + to_number(x)": D("17.3"),
+    "coalesce(try_to_number('1_000'), try_cast('0x1F' as int), try_to_double('1,5'))": None,
+    "to_double('1e-1')": 0.1,
+    "s::varchar(4) || true::int": "a1b21",
+    # Text
+    "upper('1č2Щ3ß4')": "1Č2Щ3SS4",
+    "initcap('HelL0_hi+therE')": "Hell0_Hi+There",
+    "trim(chr(160) || ' a ')": "\xa0 a",
+    "substr('mystring', 0, 3) || substr('mystring', -3, 7) || substr('mystring', 3, -1)": "mysing",
+    "substr('mystring', -20, 3) || left(s, -1) || right(s, 0)": "",
+    "split_part('11.22.33', '.', 0) || split_part('a@b', '', 1)": "11a@b",
+    "charindex('an', 'banana', 3) + position('an', 'banana', 9)": 4,
+    "startswith(s, 'a') and endswith(s, '2') and s like any ('x%', 'a%')": True,
+    "concat(s, n) || concat_ws('-', s, day) || lpad('a', 2)": "a1b27a1b2-2024-01-31 a",
+    "concat_ws('-', s, nothing)": None,
+    "sha2('Snowflake')": "1dbd59f661d68b90724f21084396b865497173e4d2714f4d91cf05fa5fc5e18d",
+    "s rlike 'a.*' and not s regexp 'b' and regexp_like(s, 'A.*', 'ci') and regexp_like('', '')": True,
+    "regexp_count('snow', 'SNOW', 1, 'c') + regexp_count('snow snow', 'SNOW', 1, 'i')": 2,
+    r"regexp_count('a\nb', '^.$', 1, 'm') + regexp_count('a\nb', 'a.b', 1, 's') + regexp_count(s, 'a', 2)": 3,
+    r"regexp_substr('Release 24', 'Release\\W+(\\d+)', 1, 1, 'e')": "24",
+    r"regexp_substr('A MAN A PLAN A CANAL', $$A\W+(\w+)$$, 1, 2, 'e', 1)": "PLAN",
+    r"regexp_substr('A MAN', 'A\\W+(\\w)(\\w)', 1, 1, 'c', 2) || regexp_substr(s, '[(b].', 1, 1, 'e')": "Ab2",
+    r"regexp_substr('Hellooo World', '\\b\\S*o\\S*\\b', 3)": "llooo",
+    "regexp_substr(s, '[0-9]', 1, 3)": None,
+    r"regexp_replace('Customers - (NY)', '\\(|\\)')": "Customers - NY",
+    r"regexp_replace('first middle last', '(.*) (.*) (.*)', '\\3, \\1 \\2')": "last, first middle",
+    "regexp_replace('aAaA', 'a', '-', 2, 1, 'i')": "a-aA",
+    # Dates and times
+    "dateadd(mm, 1, '2023-01-31'::date)": date(2023, 2, 28),
+    "dateadd(quarter, -n, day)": date(2022, 4, 30),
+    "dateadd(day, 1, '2024-01-31')": datetime(2024, 2, 1),
+    "timeadd(hour, 3, to_time('05:00:00'))": time(8),
+    "day + n": date(2024, 2, 7),
+    "day + interval '1 month'": date(2024, 2, 29),
+    "add_months('2016-02-29'::date, 1)": date(2016, 3, 31),
+    "add_months('2016-05-15'::timestamp_ntz, 2)": datetime(2016, 7, 15),
+    "datediff('week', '2017-01-01', '2017-01-02'::date) + datediff(hour, '1969-12-31 23:59', '1970-01-01')": 2,
+    "datediff(month, day, moment) + timestampdiff(ms, moment::date, '2024-03-01 00:00:01')": 1002,
+    "date_trunc('week', '2017-01-01'::date)": date(2016, 12, 26),
+    "date_trunc(hour, moment)": datetime(2024, 3, 1, 22, tzinfo=UTC),
+    "trunc(day, 'year')": date(2024, 1, 1),
+    "last_day('2017-01-02'::date, 'week')": date(2017, 1, 8),
+    "date_from_parts(2010, 1, 100)": date(2010, 4, 10),
+    "date_from_parts(2004, -1, -1)": date(2003, 10, 30),
+    "dayname(day) || monthname(day) || dayofweekiso('2017-01-01'::date)": "WedJan7",
+    "yearofweek('2017-01-01'::date) + yearofweekiso(day) + weekiso(day)": 4045,
+    "extract(dow from day) + date_part(doy, day) + date_part(weekiso, day) + date_part(dow_iso, day)": 42,
+    "date_part(epoch_second, moment) + extract(epoch from '1970-01-02'::date)": 1709330700 + 86400,
+    "date_part(epoch_millisecond, moment) * 1000 - date_part(epoch_microsecond, moment)": 0,
+    "convert_timezone('UTC', 'Europe/Oslo', '2024-07-01 10:00')": datetime(2024, 7, 1, 12),
+    "hour(convert_timezone('Europe/Oslo', moment::timestamp_ntz))": 23,
+    # Aggregates and windows
+    over(["1.01", "1.02"], "median(v)"): D("1.015"),
+    over([2**60, 2**60 + 1], "median(v)"): 2**60 + D("0.5"),
+    over(["1.01", "1.02"], "percentile_cont(0.25) within group (order by v desc)"): D("1.0175"),
+    over([1, 2, 3, 4], "percentile_disc(0.5) within group (order by v desc)"): 3,
+    over([1, 2], "booland_agg(v > 1) or boolor_agg(v > 1)"): True,
+    over([9, 10, 9], "listagg(distinct v, ',') within group (order by v)"): "9,10",
+    over([1, 2, "null"], "array_to_string(array_agg(v) within group (order by v desc), '')"): "21",
+    at(10, [10, 15, 9, "10.01"], "ratio_to_report(v) over (order by v)"): D("0.22722109"),
+    at(0, [0], "ratio_to_report(v) over ()"): None,
+    at(2, [1, 1, 2], "round(avg(v) over (order by v), 5)"): D("1.33333"),
+    at(1, [1, 2, 2], "avg(v) over ()"): D("1.666"),
+    at(2.5, ["2.50", "1.25", "4.25"], "avg(v) over (order by v rows between 1 preceding and 1 following)"): D(
+        "2.66666"
+    ),
+    at(1, [1, 2], "last_value(nullif(v, 2)) ignore nulls over (order by v)"): 1,
+    "(select listagg(index || value) within group (order by index) from table(split_to_table('a..b', '.')))": "1a23b",
+    "(select max(trim(f.value)) from raw.t, lateral split_to_table(s, '1') as f)": "b2",
+    "(select count(*) from raw.t, lateral split_to_table(nothing, '1'))": 0,
+    "(select max(value::string) from raw.t, table(flatten(doc:tags)))": "q",
+    # Semi-structured values
+    "doc:kind = 'a' and 'b' <> doc:kind and doc:kind in ('a', 'b') and doc:n > 1.5 and doc:ok = true": True,
+    "doc:missing = 1": None,
+    "doc['tags'][1]::string || get(doc:tags, 0) || get(doc, 'kind') || get_path(doc, 'tags[0]')": "qpap",
+    """json_extract_path_text('{"a": {"b": "c"}}', 'a.b')""": "c",
+    "is_null_value(doc:none) and is_array(doc:tags) and is_object(doc) and strip_null_value(doc:none) is null": True,
+    "array_to_string(object_keys(object_construct('b', 1, 'a', 2, 'c', null)), '')": "ab",
+    "array_size(object_keys(object_construct_keep_null('a', null))) + array_size(doc:kind::array)": 2,
+    "array_contains(to_variant(n), array_construct(1, 7)) and array_size(split(s, '1')) = 2": True,
+    "coalesce(parse_json(''), try_parse_json('{'))": None,
+}
+
+# DuckDB itself says what these give.
+DUCKDB = [
+    "n / 2 + n // 2 + n % 2 + log(100) + try_cast('1' as int)",
+    "upper('straße') || trim(chr(160) || ' a ') || concat(s, n) || concat_ws('-', s, nothing)",
+    "starts_with(s, 'a') and ends_with(s, '2')",
+    "substr(s, zero, 2) || '|' || substr(s, -n, 2) || '|' || substr(s, 3, zero - 2) || '|' || substr(s, zero - 3)",
+    "left(s, zero - 1) || right(s, zero - 1) || split_part(s, '1', zero)",
+    "sha256(s)",
+    "regexp_matches(s, '1b') and s ~ 'a.*'",
+    "regexp_extract(s, 'b(.)', 1) || regexp_replace(s, '[A-Z]', '', 'gi')",
+    "strftime(strptime('2024-02-03 04', '%Y-%m-%d %H'), '%d/%m/%y') || dayname(day) || monthname(day)",
+    "moment + interval (n) day",
+    "day - interval (n + 1) hour",
+    "date_trunc('month', day)::date",
+    "date_trunc('week', date '2024-01-31')::date",
+    "date_diff('month', day, moment::date) + date_part('doy', day) + datepart('isodow', day) + isodow(day)",
+    "now() > moment",
+    "epoch(moment)",
+    "moment at time zone 'Europe/Oslo'",
+    "make_date(2024, 2, n)",
+    "doc -> 'tags' ->> 0",
+    "json_array_length(doc, '$.tags') + len([1, 2]) + json_array_length(to_json([n])) + len(string_split(s, '1'))",
+    "(json_object('a', n) ->> 'a') || (json('[1]') ->> 0) || (to_json({'b': s}) ->> 'b') || [s][1]",
+    over([1, 2, 4], "sum(v > 1) + avg(v) + count(*) filter (where v > 1)"),
+    over([1, 2, 4], "bool_and(v > 1) or bool_or(v > 1)"),
+    over([1, 2, 4, 8], "quantile(v, 0.5) + quantile_disc(v, 0.3) + quantile_cont(v, 0.25)"),
+    over([1, 2], "string_agg(v, '' order by v desc) || len(list(v))"),
+    at(
+        2,
+        [1, 2],
+        "last_value(v) over (order by v) + median(v) over () + count(*) over (rows 9 preceding) * 0",
+    ),
+    "(select sum(v) from (select unnest([1, 2]) as v) as u)",
+]
