@@ -73,6 +73,7 @@ PAGES = {
     "targets.<name>.landing": "files.md",
     "targets.<name>.landing_options": "files.md",
     "targets.<name>.token_store": "apis.md",
+    "targets.<name>.plan": "plan.md",
     "targets.<name>": "snowflake.md",
     "stages.<name>.warehouse": "snowflake.md",
     "stages.<name>": "operations.md",
