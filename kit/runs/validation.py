@@ -18,6 +18,7 @@ from kit.runs.tasks import Task, prepare
 from kit.stages.connection import Connection
 from kit.stages.magic import publish_model
 from kit.stages.models import Model
+from kit.values.names import COMMIT
 
 
 def validate(project: Project, target_name: str | None = None) -> None:
@@ -80,6 +81,8 @@ class _Trial:
         layers = self.stored.project.layers
         if model.reads(layers) & task.node.usage.writes or model.reads_elsewhere(layers):
             return False
+        if COMMIT in model.query.lower():  # the copies lack it
+            return False
         copied = [self._copy(table, model) for table in sorted(model.reads(layers))]
         return all(copied) and {*model.defaults, *task.values} >= set(model.parameters())
 
@@ -116,7 +119,8 @@ class _Trial:
             warehouse = self.scratch.connection.warehouse
             if shape:
                 with warehouse.hold(write=True):
-                    warehouse.reshape(table, None, shape)
+                    # With this column, a table that has no entry would pass for a crash's leftover.
+                    warehouse.reshape(table, None, {name: shape[name] for name in shape if name != COMMIT})
             elif self._catalog and not self._is_written(table):
                 raise reader.error(
                     reader.line_with(table),

@@ -216,6 +216,16 @@ def test_advice_names_the_target_and_the_parameters(local):
     assert "`kit run raw/a --target prod -p 'region=New York' -p 'n=[2]'`" in raised.value.next_step
 
 
+def test_a_check_passes_several_models_over_stored_tables(local):
+    for table, columns in (("customers", "*"), ("orders", "id"), ("stamps", "id, _kit_commit as version")):
+        local.load(f"raw.{table}", [{"id": 1}])
+        local.write(f"notebooks/staging/{table}.sql", f"select {columns} from raw.{table}")
+
+    code, said = local.cli("check")
+
+    assert code == 0, said
+
+
 def test_a_check_names_what_another_targets_engine_lacks(local):
     local.load("raw.docs", [{"doc": {"a": 1}}])
     model(local, "staging/keys", "select len(json_keys(doc)) as n from raw.docs")
