@@ -58,7 +58,9 @@ def differing(old, new, key):
     return {column: rows for column, rows in found.items() if rows}
 
 
-def test_the_plan_for_each_of_five_edits_is_what_the_run_then_does(project):
+@pytest.fixture
+def params(project):
+    """Those of the run that has just built the project."""
     install(project)
     project.write("lib/points.py", "PER_GOAL = 1")
     edit(project, GAMES, "import ibis", "import ibis, lib.points")
@@ -66,30 +68,35 @@ def test_the_plan_for_each_of_five_edits_is_what_the_run_then_does(project):
     with serve(date(2025, 10, 20)) as url:
         params = {"base_url": url, "start": "2025-10-07", "end": "2025-10-08"}
         kit.run(params=params, quiet=True)
+        yield params
 
-        edit(project, TOTALS, "count(*) as games", "count(*) + 1 as games")
-        plan = plan_then_run(project, params)
-        assert list(plan.stages) == ["analytics/player_totals", "analytics/league"]
-        assert list(plan.tables["analytics.player_totals"].columns) == ["games"]
 
-        project.write("lib/points.py", "PER_GOAL = 1 + 1")
-        old, plan = project.records("curated.player_games"), plan_then_run(project, params)
-        assert plan.stages["curated/games"].reason == "lib/points.py changed"
-        changes = differing(old, project.records("curated.player_games"), ["game_id", "player_id"])
-        assert plan.tables["curated.player_games"].columns == changes != {}
+def test_edits_to_logic_a_module_a_comment_and_a_suite(project, params):
+    edit(project, TOTALS, "count(*) as games", "count(*) + 1 as games")
+    plan = plan_then_run(project, params)
+    assert list(plan.stages) == ["analytics/player_totals", "analytics/league"]
+    assert list(plan.tables["analytics.player_totals"].columns) == ["games"]
 
-        edit(project, GAMES, "import kit", "import kit  # the gates")
-        plan = plan_then_run(project, params)
-        assert (list(plan.stages), plan.tables) == (["curated/games"], {})
+    project.write("lib/points.py", "PER_GOAL = 1 + 1")
+    old, plan = project.records("curated.player_games"), plan_then_run(project, params)
+    assert plan.stages["curated/games"].reason == "lib/points.py changed"
+    changes = differing(old, project.records("curated.player_games"), ["game_id", "player_id"])
+    assert plan.tables["curated.player_games"].columns == changes != {}
 
-        suite = project.root / "expectations/curated/games.json"
-        loose = suite.read_text()
-        tighter = expect("expect_column_values_to_be_between", column="goals", max_value=0)
-        project.suite("curated.games", *json.loads(loose)["expectations"], tighter)
-        assert plan_then_run(project, params).gates["curated.games"] == "failed"
-        suite.write_text(loose)
+    edit(project, GAMES, "import kit", "import kit  # the gates")
+    plan = plan_then_run(project, params)
+    assert (list(plan.stages), plan.tables) == (["curated/games"], {})
 
-        edit(project, GAMES, '\\"season\\",', "_.season.name('year'),")
-        plan = plan_then_run(project, params)
-        assert plan.tables["curated.player_games"].dropped == ["season"]
-        assert "season" in plan.stages["analytics/player_totals"].error
+    suite = project.root / "expectations/curated/games.json"
+    tighter = expect("expect_column_values_to_be_between", column="goals", max_value=0)
+    project.suite("curated.games", *json.loads(suite.read_text())["expectations"], tighter)
+    assert plan_then_run(project, params).gates["curated.games"] == "failed"
+
+
+def test_a_renamed_column(project, params):
+    edit(project, GAMES, '\\"game_type\\",', "_.game_type.name('phase'),")
+
+    plan = plan_then_run(project, params)
+
+    assert plan.tables["curated.player_games"].dropped == ["game_type"]
+    assert "game_type" in plan.stages["analytics/player_totals"].error
