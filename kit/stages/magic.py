@@ -7,7 +7,7 @@ from kit.project.config import Project, load_project, using
 from kit.project.context import RunContext, running
 from kit.project.errors import ConfigError
 from kit.stages.connection import connect
-from kit.stages.models import Model, parse_model
+from kit.stages.models import Model, parse_cell
 from kit.stages.stage import Stage
 from kit.stages.stage import stage as open_stage
 
@@ -26,8 +26,7 @@ def run_cell(
     if line.strip():
         raise ConfigError("%%kit takes no arguments.", next_step="Put settings below it: `-- table: ...`.")
     stage = _stage_among(variables)
-    # The first line of the cell is the magic's own.
-    model = adapt(parse_model(stage.project if stage else load_project(), f"\n{cell}", "This cell"))
+    model = adapt(parse_cell(stage.project if stage else load_project(), cell, "This cell"))
     values = {name: variables[name] for name in model.parameters() if name in variables}
     if model.table and stage:
         model.draft(stage, values)

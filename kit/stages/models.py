@@ -18,11 +18,14 @@ if TYPE_CHECKING:
     from sqlglot import exp
 
 METHODS = {"table": "write", "history": "history", "view": "view"}  # the stage's, for each kind
-_SETTING = re.compile(r"--\s*([A-Za-z_]+):(?!//)\s*(.*)")
+_HEADER = re.compile(r"(?:\s|--[^\n]*|/\*.*?\*/)*", re.DOTALL)
+_SETTING = re.compile(r"--\s*([A-Za-z_]+)\s*:(?!//)\s*(.*)")
 _OWN = ("table", "kind", "description", "params", "dialect")
 # Any other setting goes to the stage's method. These need more than text.
 _COLUMN_LISTS = ("key", "by", "track", "cluster_by")
 _FLAGS = ("allow_empty", "deletes", "transient")
+_KNOWN = (*_OWN, *_COLUMN_LISTS, *_FLAGS, "references", "mode", "at")
+_JINJA = re.compile(r"\{\{\s*\w+[.(]|\{%-? ")
 _REFERENCE = re.compile(r"(\w+)\s*->\s*(\w+\.\w+\.\w+)")
 
 
@@ -48,6 +51,11 @@ class Model:
         try:
             return sqlglot.parse_one(spelt_for(self.query, self.dialect), read=self.dialect)
         except (ParseError, TokenError) as error:
+            if jinja := _JINJA.search(self.query):
+                raise self.error(
+                    self.query.count("\n", 0, jinja.start()) + 1,
+                    "A model is plain SQL, with no Jinja: a table is layer.table, and a variable is :name.",
+                ) from None
             [first, *_] = getattr(error, "errors", None) or [{}]
             what = first.get("description") or str(error)
             what = re.sub(r" but got <Token.*", "", "Something is missing" if "<class" in what else what)
@@ -179,24 +187,34 @@ def read_model(project: Project, stage: str, file: Path) -> Model:
     return model
 
 
+def parse_cell(project: Project, body: str, place: str) -> Model:
+    """What follows the line `%%kit`. In a `.py` notebook it may all be in comments, to stay valid Python."""
+    if not re.search(r"(?m)^[^#\s]|^[ \t]+\S", body):
+        body = re.sub(r"(?m)^# ?", "", body)
+    return parse_model(project, f"\n{body}", place)
+
+
 def parse_model(project: Project, text: str, place: str) -> Model:
-    model, lines = Model(place, project.settings.sql_dialect), text.split("\n")
-    for number, line in enumerate(map(str.strip, lines), 1):
-        if line and not line.startswith("--"):
-            break
-        lines[number - 1] = ""
-        setting = _SETTING.fullmatch(line)
+    model, query = Model(place, project.settings.sql_dialect), _HEADER.sub("", text, count=1)
+    header = text.removesuffix(query)
+    for number, line in enumerate(_without_blocks(header).split("\n"), 1):
+        setting = _SETTING.fullmatch(line.strip())
         # "-- TODO: ..." is a comment, but "-- Key: id" must not be taken for one.
-        if setting and (setting[1].islower() or setting[1].lower() in (*_OWN, *_COLUMN_LISTS, "references")):
+        if setting and (setting[1].islower() or setting[1].lower() in _KNOWN):
             try:
                 _set(model, setting[1].lower(), setting[2], project.layers)
             except ConfigError as error:
                 raise model.error(number, error.cause, error.next_step) from None
             model.lines[setting[1].lower()] = number
-    model.query = "\n".join(lines)
+    model.query = "\n" * header.count("\n") + query
     if not model.query.strip():
         raise model.error(1, "There is no query.", "Write a SELECT below the header.")
     return model
+
+
+def _without_blocks(header: str) -> str:
+    """The header with only the line breaks of each `/* ... */`."""
+    return re.sub(r"(?s)(--[^\n]*)|/\*.*?\*/", lambda found: found[1] or "\n" * found[0].count("\n"), header)
 
 
 def _set(model: Model, name: str, text: str, layers: list[str]) -> None:

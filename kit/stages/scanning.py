@@ -2,17 +2,19 @@
 
 import ast
 import json
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
 
 from kit.project.config import Project
 from kit.project.errors import ConfigError
-from kit.stages.models import METHODS, Model, parse_model, read_model
+from kit.stages.models import METHODS, Model, parse_cell, read_model
 
 # For each method of a stage or a connection: the place and the name of the argument that names a table.
 _WRITES = dict.fromkeys(("load", *METHODS.values()), (0, "table"))
@@ -65,23 +67,52 @@ def kit_cell(source: str) -> tuple[str, str] | None:
 
 
 def project_modules(project: Project, file: Path) -> list[Path]:
-    """The project's own modules that a stage's file imports, directly or not."""
+    """The project's own modules that a stage's file imports or runs with `%run`, directly or not."""
     found = [] if file.suffix == ".sql" else [file]
+    folders = [file.parent, project.root, project.root / "src"]
     for importer in found:  # it grows
         with suppress(ConfigError):
-            for node in (node for tree in _trees(project, importer) for node in ast.walk(tree)):
-                imported = _imported(node, importer, [file.parent, project.root])
+            nodes = [node for tree in _trees(project, importer) for node in ast.walk(tree)]
+            folders += [folder for node in nodes for folder in _added_folders(project, importer, node)]
+            for node in nodes:
+                imported = _imported(node, importer, folders)
                 found += [module for module in dict.fromkeys(imported) if module not in found]
     return found[1:]
 
 
+def _added_folders(project: Project, importer: Path, node: ast.AST) -> Iterator[Path]:
+    """The project's folders that a call such as `sys.path.append(root / "lib")` may mean."""
+    match node:
+        case ast.Call(ast.Attribute(ast.Attribute(ast.Name("sys"), "path")), [*_, added]):
+            constants = [part for part in ast.walk(added) if isinstance(part, ast.Constant)]
+            constants.sort(key=lambda part: (part.lineno, part.col_offset))
+            names = [part.value for part in constants if isinstance(part.value, str)]
+            for start in importer.parents:
+                folder = Path(os.path.normpath(start.joinpath(*names)))
+                if folder.is_relative_to(project.root):
+                    yield folder
+
+
 def _imported(node: ast.AST, importer: Path, folders: list[Path]) -> Iterator[Path]:
-    if not isinstance(node, ast.Import | ast.ImportFrom):
-        return
-    if isinstance(node, ast.ImportFrom) and node.level:
-        folders = list(importer.parents)[node.level - 1 : node.level]
-    for alias in node.names:
-        parts = f"{getattr(node, 'module', None) or ''}.{alias.name}".strip(".").split(".")
+    match node:
+        case ast.Import(aliases):
+            names = [alias.name for alias in aliases]
+        case ast.ImportFrom(module, aliases, level):
+            names = [f"{module or ''}.{alias.name}" for alias in aliases]
+            folders = list(importer.parents)[level - 1 : level] if level else folders
+        case ast.Call(
+            ast.Attribute(_, "import_module") | ast.Name("import_module"), [ast.Constant(str(name))]
+        ):
+            names = [name]
+        case ast.Call(ast.Attribute(_, "run_line_magic"), [ast.Constant("run"), ast.Constant(str(line))]):
+            names = []
+            for word, folder, suffix in product(line.split(), folders, ("", ".py")):
+                file = Path(os.path.normpath(folder / (word.strip("'\"") + suffix)))
+                if file.suffix in (".py", ".ipynb") and file.is_file():
+                    yield file
+        case _:
+            return
+    for parts in (name.strip(".").split(".") for name in names):
         for length in range(1, len(parts) + 1) if parts[0] != "kit" else ():
             stems = [folder.joinpath(*parts[:length]) for folder in folders]
             files = [file for stem in stems for file in (stem.with_suffix(".py"), stem / "__init__.py")]
@@ -141,7 +172,7 @@ def python_tree(source: str) -> ast.Module:
 def _scan_notebook(project: Project, file: Path, usage: Usage) -> None:
     for number, source in _cells(file).items():
         if cell := kit_cell(source):
-            usage.add(parse_model(project, f"\n{cell[1]}", _place(project, file, number)))
+            usage.add(parse_cell(project, cell[1], _place(project, file, number)))
     code = ast.Module([statement for tree in _trees(project, file) for statement in tree.body], [])
     _Scanner(project, project.relative(file), code, _has_parameters(file), usage).scan()
     if any(_OPENS.search(module.read_text("utf-8", "replace")) for module in project_modules(project, file)):
