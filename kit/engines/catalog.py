@@ -1,7 +1,7 @@
 """The `_kit` schema: what the kit knows of each table, version by version."""
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -56,6 +56,7 @@ class _Known:
     head: int = -1
     token: str | None = None  # that commit's; it is another once the target has been replaced
     entries: dict[str, CatalogEntry] = field(default_factory=dict)
+    shapes: dict[str, Shape] = field(default_factory=dict)
     epoch: object | None = None  # the warehouse's, when they were read
 
 
@@ -86,7 +87,7 @@ def _catch_up(warehouse: Warehouse, known: _Known) -> _Known:
     # A dropped table leaves fewer names than are known.
     if known.head >= 0 and (known_token != known.token or count != len(entries)):
         return _catch_up(warehouse, _Known())
-    return _Known(commit, token, entries, warehouse.epoch)
+    return _Known(commit, token, entries)
 
 
 @dataclass(frozen=True)
@@ -100,19 +101,20 @@ class Catalog:
     stamp: object | None = None
 
     @classmethod
-    def read(cls, warehouse: Warehouse) -> "Catalog":
+    def read(cls, warehouse: Warehouse, as_last_read: bool = False) -> "Catalog":
+        """It costs no statement while the warehouse's `epoch` lasts."""
         with warehouse.hold():
-            shapes = warehouse.shapes()
-            if HEAD not in shapes:
-                return cls(warehouse, shapes, {})
-            known = _known.get(warehouse, _Known())
-            if warehouse.epoch is None or warehouse.epoch is not known.epoch:
-                known = _known[warehouse] = _catch_up(warehouse, known)
-            if not warehouse.hold_is_snapshot and any(
-                entry.shape.keys() - shapes.get(name, {}).keys() for name, entry in known.entries.items()
-            ):
-                shapes = warehouse.shapes()  # a commit landed between the two reads
-            return cls(warehouse, shapes, known.entries, known.head, warehouse.stamp())
+            known, epoch = _known.get(warehouse, _Known()), warehouse.epoch
+            if not (known.shapes and (as_last_read or (epoch and epoch is known.epoch))):
+                shapes = warehouse.shapes()
+                known = _catch_up(warehouse, known) if HEAD in shapes else _Known()
+                if not warehouse.hold_is_snapshot and any(
+                    entry.shape.keys() - shapes.get(name, {}).keys() for name, entry in known.entries.items()
+                ):
+                    shapes = warehouse.shapes()  # a commit landed between the two reads
+                known = _known[warehouse] = replace(known, shapes=shapes, epoch=epoch)
+            stamp = warehouse.stamp() if HEAD in known.shapes else None
+            return cls(warehouse, dict(known.shapes), known.entries, max(known.head, 0), stamp)
 
     def is_current(self) -> bool:
         return self.stamp is not None and self.stamp == self.warehouse.stamp()

@@ -10,6 +10,7 @@ from kit.engines.duckdb.dialect import DuckDBDialect
 from kit.values import types
 
 NULL_SAFE = "IS NOT DISTINCT FROM"
+FEW_GROUPS = 200
 
 
 @dataclass(frozen=True)
@@ -50,36 +51,44 @@ class Matching:
 
 
 def as_matching(warehouse: Warehouse, groups: Groups, shape: Shape) -> Matching:
-    local = DuckDBDialect()
     typed = {name: shape.get(name, types.NULL) for name in groups.columns}
+    # A few ids need no upload. Text stays out of statements, which the warehouse's history keeps.
+    inline = len(groups.values) <= FEW_GROUPS and set(typed.values()) == {types.INTEGER}
+    inline = inline and all(type(value) is int for row in groups.values for value in row)
+    sql = warehouse.dialect if inline else DuckDBDialect()
     rows = ", ".join(
         "("
         + ", ".join(
-            f"CAST({local.literal(v)} AS {local.type(t)})" for v, t in zip(row, typed.values(), strict=True)
+            f"CAST({sql.literal(v)} AS {sql.type(t)})" for v, t in zip(row, typed.values(), strict=True)
         )
         + ")"
         for row in groups.values
     )
-    select = f"SELECT DISTINCT * FROM (VALUES {rows}) AS listed({local.names(typed)})"
-    return Matching(groups.columns, warehouse.ingest(select, typed), typed, groups.outside)
+    select = f"SELECT DISTINCT * FROM (VALUES {rows}) AS listed({sql.names(typed)})"
+    relation = f"({select})" if inline else warehouse.ingest(select, typed)
+    return Matching(groups.columns, relation, typed, groups.outside)
 
 
 def in_slice(sql: Dialect, rows: str, shape: Shape, slice_: Slice | Matching, inside: bool = True) -> str:
     """The relation of the `rows` inside a slice, or outside it."""
-    join, test = "", "TRUE" if isinstance(slice_, Whole) else "FALSE"
+    join, test = slice_test(sql, shape, slice_)
+    if join and isinstance(slice_, Matching) and inside != slice_.outside:
+        return f"(SELECT s.* FROM {rows} AS s{join.removeprefix(' LEFT')})"
+    return f"(SELECT s.* FROM {rows} AS s{join} WHERE {test if inside else f'NOT COALESCE({test}, FALSE)'})"
+
+
+def slice_test(sql: Dialect, shape: Shape, slice_: Slice | Matching) -> tuple[str, str]:
+    """The join, if any, and the condition that tell whether the row `s` is inside a slice."""
     if isinstance(slice_, Ranges) and slice_.column in shape:
-        test = _in_ranges(sql, slice_, shape[slice_.column])
-    elif isinstance(slice_, Matching) and all(name in shape for name in slice_.columns):
+        return "", _in_ranges(sql, slice_, shape[slice_.column])
+    if isinstance(slice_, Matching) and all(name in shape for name in slice_.columns):
         on = " AND ".join(
             f"s.{sql.name(name)} {NULL_SAFE} {sql.convert(f'g.{sql.name(own)}', type_, shape[name])}"
             for name, (own, type_) in zip(slice_.columns, slice_.shape.items(), strict=True)
         )
         groups = f"(SELECT {sql.names(slice_.shape)}, TRUE AS kit_found FROM {slice_.relation} AS m) AS g"
-        inside = inside != slice_.outside
-        if inside:
-            return f"(SELECT s.* FROM {rows} AS s JOIN {groups} ON {on})"
-        join, test = f" LEFT JOIN {groups} ON {on}", "g.kit_found"
-    return f"(SELECT s.* FROM {rows} AS s{join} WHERE {test if inside else f'NOT COALESCE({test}, FALSE)'})"
+        return f" LEFT JOIN {groups} ON {on}", f"g.kit_found IS {'' if slice_.outside else 'NOT '}NULL"
+    return "", "TRUE" if isinstance(slice_, Whole) else "FALSE"
 
 
 def _in_ranges(sql: Dialect, slice_: Ranges, type_: str) -> str:

@@ -56,8 +56,9 @@ def claim_warehouse(project: Project, target: Target, run: str, stop: Stop, say:
     from kit.engines.catalog import Catalog
 
     with closing(open_warehouse(project, target)) as warehouse:
-        Catalog.read(warehouse)  # it refuses a newer format
         lease, over = _Lease(warehouse, run), threading.Event()
+        if CLAIM not in Catalog.read(warehouse).shapes:  # the read refuses a newer format
+            lease.create()
         if not lease.acquire({earlier.id for earlier in read_runs(project, target.name)}, stop, say):
             yield
             return
@@ -81,20 +82,22 @@ class _Lease:
         self.table, self.literal = warehouse.dialect.table(CLAIM), warehouse.dialect.literal
         self.offset = 0.0  # from this machine's monotonic clock to the warehouse's
 
-    def acquire(self, local_runs: set[str], stop: Stop, say: Say) -> bool:
-        """False if the run was stopped meanwhile. A holder in `local_runs` is dead: we have its lock."""
-        target, seen = self.warehouse.target, set[float]()
+    def create(self) -> None:
         self.warehouse.create_schema("_kit")
         self.warehouse.rows(  # made with its row in one statement, so that there are never two
             f"CREATE TABLE IF NOT EXISTS {self.table} AS "
             "SELECT NULL::VARCHAR AS run_id, ''::VARCHAR AS beat, CURRENT_TIMESTAMP AS renewed"
         )
+
+    def acquire(self, local_runs: set[str], stop: Stop, say: Say) -> bool:
+        """False if the run was stopped meanwhile. A holder in `local_runs` is dead: we have its lock."""
+        target, seen = self.warehouse.target, set[float]()
         deadline = time.monotonic() + target.lock_wait
+        if self.update(self.run, "run_id IS NULL"):
+            return True
         while not stop.reason:
             [(holder, beat, renewed)] = self.warehouse.rows(f"SELECT run_id, beat, renewed FROM {self.table}")
-            # On its own: a query that queues would give the time at which it was sent.
-            now = self.warehouse.value("SELECT CURRENT_TIMESTAMP").timestamp()
-            self.offset, last = now - time.monotonic(), renewed.timestamp()
+            now, last = self._now(), renewed.timestamp()
             if holder is not None:
                 beating, _, at = self.warehouse.comment(CLAIM).rpartition(" ")
                 last = max(last, float(at)) if beating == holder else last
@@ -129,8 +132,15 @@ class _Lease:
             f"renewed = CURRENT_TIMESTAMP WHERE {condition}"
         )
         if changed and holder:
+            self._now()
             self._beat()
         return bool(changed)
+
+    def _now(self) -> float:
+        # On its own: a query that queues would give the time at which it was sent.
+        now = self.warehouse.value("SELECT CURRENT_TIMESTAMP").timestamp()
+        self.offset = now - time.monotonic()
+        return now
 
     def _beat(self) -> None:
         note = f"{self.run} {time.monotonic() + self.offset:.3f}"

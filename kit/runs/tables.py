@@ -26,16 +26,16 @@ def store(project: Project, target: Target, record: Run) -> list[str]:
     missed = [run for run in read_runs(project, target.name) if run.id != record.id and not run.in_warehouse]
     runs = [record, *missed]
     stage_rows = [_stage_row(run, stage) for run in runs for stage in run.stages.values()]
-    contents = {"_kit.runs": (RUNS, list(map(_run_row, runs))), "_kit.stage_runs": (STAGE_RUNS, stage_rows)}
+    contents = {"_kit.stage_runs": (STAGE_RUNS, stage_rows), "_kit.runs": (RUNS, list(map(_run_row, runs)))}
     with closing(open_warehouse(project, target)) as warehouse, warehouse.hold(write=True):
-        Catalog.read(warehouse)  # it refuses a newer format
-        sql = warehouse.dialect
-        for table, (shape, _) in contents.items():
-            warehouse.reshape(table, None, shape)
-        with warehouse.transaction():
-            for table, (_, rows) in contents.items():
-                ids = ", ".join(sql.literal(run.id) for run in runs)
-                warehouse.rows(f"DELETE FROM {sql.table(table)} WHERE run_id IN ({ids})")
+        shapes = Catalog.read(warehouse, as_last_read=True).shapes  # it refuses a newer format
+        sql, ids = warehouse.dialect, ", ".join(warehouse.dialect.literal(run.id) for run in missed)
+        with warehouse.together():  # where that is no transaction, the next run mends a half-stored one
+            for table, (shape, rows) in contents.items():
+                if table not in shapes:
+                    warehouse.reshape(table, None, shape)
+                if missed:
+                    warehouse.rows(f"DELETE FROM {sql.table(table)} WHERE run_id IN ({ids})")
                 if rows:
                     warehouse.insert(table, rows)
         # The warehouse remembers the night before even where the machine does not.

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from kit.engines import is_remote
 from kit.engines.base import Shape
 from kit.engines.catalog import STAMP, Catalog
 from kit.engines.dialect import Dialect
@@ -9,11 +10,15 @@ from kit.engines.entries import TableEntry
 from kit.engines.slices import NULL_SAFE, Matching, Whole, in_slice
 from kit.project.errors import GateError
 from kit.store.columns import Layout
-from kit.store.delta import keyed_delta, unkeyed_delta
+from kit.store.delta import delta_with_old_rows, keyed_delta, unkeyed_delta
 from kit.store.draft import Draft
-from kit.store.keys import KeyCount, count_keys, describe_fault, equal, without
+from kit.store.keys import KeyCount, count_keys, describe_fault, equal, key_counts, without
 
 LARGE, SMALL_SHARE = 1_000_000, 20  # past this many rows, and this many times the draft's
+_BY_KEY = (
+    "SUM(kit_new * (1 - kit_old)) AS kit_inserted, SUM(kit_new * kit_old) AS kit_updated, "
+    "SUM((1 - kit_new) * kit_old) AS kit_deleted"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,12 +118,13 @@ def compute_change(catalog: Catalog, draft: Draft, layout: Layout, count: KeyCou
     if by_key and not (whole or draft.within) and stored.rows > LARGE + SMALL_SHARE * count.rows:
         old = warehouse.materialize(_within_reach(sql, draft, old, wide))
         change = replace(change, draft=replace(draft, within=old))
+    elif by_key and is_remote(warehouse.target) and not (draft.within or draft.tombstones):
+        return compare_in_one_scan(catalog, draft, layout, count)
     replaced = None if draft.slice is None else in_slice(sql, old, wide, draft.slice)
     if replaced and draft.spare:
         replaced = without(sql, replaced, draft.spare, draft.key)
     if by_key:
-        select = keyed_delta(sql, draft, old, replaced, wide)
-        tally = "SUM(kit_new * (1 - kit_old)), SUM(kit_new * kit_old), SUM((1 - kit_new) * kit_old)"
+        select, tally = keyed_delta(sql, draft, old, replaced, wide), _BY_KEY
     elif replaced:
         select, tally = unkeyed_delta(sql, draft.rows, replaced, wide), "SUM(kit_new), 0, SUM(kit_old)"
     elif draft.rereads:
@@ -129,6 +135,34 @@ def compute_change(catalog: Catalog, draft: Draft, layout: Layout, count: KeyCou
     delta = warehouse.materialize(select)
     inserted, updated, deleted = (int(n or 0) for n in warehouse.rows(f"SELECT {tally} FROM {delta} AS d")[0])
     return replace(change, delta=delta, by_key=by_key, inserted=inserted, updated=updated, deleted=deleted)
+
+
+def compare_in_one_scan(catalog: Catalog, draft: Draft, layout: Layout, count: KeyCount | None) -> Change:
+    """Compare by key, where each statement and each scan is paid for. Without `count` the keys are counted
+    with the delta, and the change is worthless unless `key_proven`."""
+    warehouse, sql, wide = catalog.warehouse, catalog.warehouse.dialect, layout.wide
+    old = f"({catalog.select(draft.table, wide)})"
+    delta = warehouse.materialize(delta_with_old_rows(sql, draft, old, wide))
+    tally = f"SELECT {_BY_KEY} FROM {delta} AS d"
+    if count is None:
+        tally = (
+            f"SELECT * FROM ({tally}) AS t CROSS JOIN ({key_counts(sql, draft.rows, draft.key, wide)}) AS c"
+        )
+    inserted, updated, deleted, *keys = (int(n or 0) for n in warehouse.rows(tally)[0])
+    count = count or KeyCount(*keys)
+    going = f"(SELECT {sql.names(wide | STAMP)} FROM {delta} AS d WHERE kit_old > 0)"
+    return Change(
+        catalog=catalog,
+        draft=replace(draft, within=going),
+        layout=layout,
+        incoming=count.rows,
+        key_proven=count.sound,
+        delta=delta,
+        by_key=True,
+        inserted=inserted,
+        updated=updated,
+        deleted=deleted,
+    )
 
 
 def _within_reach(sql: Dialect, draft: Draft, old: str, wide: Shape) -> str:

@@ -34,6 +34,10 @@ from kit.values.names import COMMIT
 THIS_COMMIT = -1  # in an entry's `reads`: the table was read as drafted in the same stage
 
 
+class InputChangedError(ConflictError):
+    """Another run committed a table of `Commit.inputs`."""
+
+
 @dataclass
 class Commit:
     """Everything that lands together."""
@@ -44,6 +48,7 @@ class Commit:
     writes: list[Write] = field(default_factory=list)
     # Entries with no rows of their own: views, stages, new owners. Each `commit` is the version it replaces.
     entries: list[CatalogEntry] = field(default_factory=list)
+    inputs: dict[str, int] = field(default_factory=dict)  # the versions that the drafts were checked against
     token: str = field(default_factory=lambda: uuid4().hex)
 
     def apply(self) -> int:
@@ -52,6 +57,13 @@ class Commit:
         try:
             with warehouse.together():
                 catalog = Catalog.read(warehouse)
+                if (
+                    warehouse.epoch
+                    and not warehouse.hold_is_snapshot
+                    and not all(_keeps_columns(catalog, write) for write in self.writes)
+                ):
+                    warehouse.epoch = object()  # no DDL on the word of a cached catalog
+                    catalog = Catalog.read(warehouse)
                 self.refuse_conflict(catalog)
                 catalog = self._widen(catalog)
                 with self._transaction():
@@ -186,15 +198,20 @@ class Commit:
         expired = now - timedelta(days=warehouse.target.keep_days)
         names = ", ".join(map(sql.string, self._expected())) or "NULL"
         warehouse.rows(f"UPDATE {sql.table(HEAD)} SET commit_id = commit_id + 1, format_version = {FORMAT}")
+        watched = ", ".join([names, *map(sql.string, self.inputs)])
         found = read_latest(
             warehouse,
-            f"SELECT name, MAX(commit_id) FROM {sql.table(VERSIONS)} WHERE name IN ({names}) GROUP BY name "
+            f"SELECT name, MAX(commit_id) FROM {sql.table(VERSIONS)} WHERE name IN ({watched}) GROUP BY name "
             f"UNION ALL SELECT '#expired', COALESCE(MAX(commit_id), 0) FROM {sql.table(COMMITS)} "
             f"WHERE committed_at <= {sql.literal(expired)}",
             taken=1,
         )
         self._refuse_conflict(found)
-        if not warehouse.transactional_ddl:
+        for name in (name for name, version in self.inputs.items() if found.get(name) != version):
+            raise InputChangedError(f"Another run changed {name} while this stage was reading it.")
+        if not warehouse.transactional_ddl and any(
+            any(_counts(write).values()) or not _keeps_columns(catalog, write) for write in self.writes
+        ):
             shapes = warehouse.shapes()
             for name in (
                 w.entry.name for w in self.writes if shapes.get(w.entry.name) != catalog.shapes[w.entry.name]
@@ -240,7 +257,8 @@ class Commit:
                 f"INSERT INTO {table} ({sql.names([*wide, COMMIT])}) "
                 f"SELECT {sql.names(wide)}, {commit} FROM {change.added()} AS added"
             )
-        if stored and horizon > stored.horizon and undo in catalog.shapes:
+        last_logged = commit if change.updated or change.deleted else stored.changed if stored else 0
+        if stored and min(horizon, last_logged) > stored.horizon and undo in catalog.shapes:
             warehouse.rows(f"DELETE FROM {sql.table(undo)} WHERE {sql.name(REMOVED)} <= {horizon}")
         same_form = stored and (stored.shape, stored.key) == (change.layout.shape, change.draft.key)
         reshaped = stored.reshaped if stored and same_form else commit
@@ -314,6 +332,13 @@ def _stamped(catalog: Catalog, entry: CatalogEntry, commit: int) -> CatalogEntry
 def _redefines(catalog: Catalog, entry: CatalogEntry) -> bool:
     was = catalog.view(entry.name)
     return isinstance(entry, ViewEntry) and was is not None and was.definition != entry.definition
+
+
+def _keeps_columns(catalog: Catalog, write: Write) -> bool:
+    stored, layout = write.change.stored, write.change.layout
+    return bool(stored and stored.shape == layout.shape == layout.wide) and not catalog.is_untidy(
+        write.entry.name
+    )
 
 
 def _counts(write: Write) -> dict[str, int]:

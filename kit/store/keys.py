@@ -43,16 +43,21 @@ def count_keys(warehouse: Warehouse, rows: str, key: Sequence[str], shape: Shape
     sql = warehouse.dialect
     if not key:
         return KeyCount(warehouse.value(f"SELECT COUNT(*) FROM {rows} AS counted"))
-    if [shape[name] for name in key] == [types.INTEGER] and (
-        count := warehouse.count_if_unique(rows, key[0])
-    ):
+    integers = all(shape[name] == types.INTEGER for name in key)
+    if integers and (count := warehouse.count_if_unique(rows, *key)):
         return KeyCount(count)
+    [counts] = warehouse.rows(key_counts(sql, rows, key, shape))
+    return KeyCount(*(int(count or 0) for count in counts))
+
+
+def key_counts(sql: Dialect, rows: str, key: Sequence[str], shape: Shape) -> str:
+    """A SELECT of a KeyCount's fields."""
     null = any_null(sql, key, shape)
-    [counts] = warehouse.rows(
-        f"SELECT SUM(kit_n), SUM(CASE WHEN {null} THEN kit_n END), SUM(CASE WHEN NOT {null} THEN kit_n - 1 END) "
+    return (
+        f"SELECT SUM(kit_n) AS kit_rows, SUM(CASE WHEN {null} THEN kit_n END) AS kit_null, "
+        f"SUM(CASE WHEN NOT {null} THEN kit_n - 1 END) AS kit_repeated "
         f"FROM (SELECT {sql.names(key)}, COUNT(*) AS kit_n FROM {rows} AS counted GROUP BY {sql.names(key)}) AS k"
     )
-    return KeyCount(*(int(count or 0) for count in counts))
 
 
 def describe_fault(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from kit import gates
+from kit.engines import is_remote
 from kit.engines.base import Shape
 from kit.engines.catalog import Catalog, own_columns, side_table
 from kit.engines.entries import TableEntry, update
@@ -12,7 +13,7 @@ from kit.gates.subject import Subject
 from kit.project.errors import ConfigError, GateError, nearest
 from kit.sources.base import DELETED
 from kit.store import keys, quarantine
-from kit.store.change import Write, compute_change
+from kit.store.change import LARGE, Change, Write, compare_in_one_scan, compute_change
 from kit.store.columns import Layout, lay_out
 from kit.store.draft import AT, Draft
 from kit.store.history import PERIOD_COLUMNS, History, snapshot_times, valid_then
@@ -28,6 +29,7 @@ def prepare(catalog: Catalog, draft: Draft, entry: TableEntry, inputs: GateInput
     """Run every step. Without `inputs` the table's suite is not read, and quarantine is left as it is."""
     suite = gates.load_suite(catalog.warehouse.project, draft.table, entry.references) if inputs else None
     typed, layout = _conform(catalog, draft)
+    early = None if suite and suite.quarantines else _compare_early(catalog, typed, layout)
     pending = Pending(
         catalog=catalog,
         given=draft,
@@ -36,12 +38,31 @@ def prepare(catalog: Catalog, draft: Draft, entry: TableEntry, inputs: GateInput
         inputs=inputs,
         draft=typed,
         layout=layout,
-        count=_count(catalog, typed),
+        count=keys.KeyCount(early.incoming) if early else _count(catalog, typed),
         incoming=typed,
     )
     for step in STEPS:
         pending = step(pending)
-    return pending
+    if early:
+        change = replace(
+            early, draft=replace(pending.draft, within=early.draft.within), layout=pending.layout
+        )
+    else:
+        change = compute_change(catalog, pending.draft, pending.layout, pending.count)
+    return replace(pending, writes=[Write(change, pending.entry), *pending.writes])
+
+
+def _compare_early(catalog: Catalog, draft: Draft, layout: Layout) -> Change | None:
+    """Where no step will touch the rows unless a key is at fault, one statement counts keys and changes."""
+    stored = catalog.stored(draft.table)
+    if not (is_remote(catalog.warehouse.target) and stored and stored.rows and draft.key):
+        return None
+    touched = draft.snapshots or draft.partial or draft.replay or draft.tombstones or DELETED in draft.shape
+    large = stored.rows > LARGE and not isinstance(draft.slice, Whole)  # the count decides how it is read
+    if touched or large or draft.append or draft.within or set(draft.key) != set(stored.key):
+        return None
+    change = compare_in_one_scan(catalog, draft, layout, None)
+    return change if change.key_proven else None
 
 
 def follow_suite(pending: Pending) -> Pending:
@@ -206,12 +227,6 @@ def build_versions(pending: Pending) -> Pending:
     return replace(pending, draft=versions, count=count, entry=entry)
 
 
-def compare(pending: Pending) -> Pending:
-    """Find the rows to add and the rows to remove."""
-    change = compute_change(pending.catalog, pending.draft, pending.layout, pending.count)
-    return replace(pending, writes=[Write(change, pending.entry), *pending.writes])
-
-
 STEPS: list[Callable[[Pending], Pending]] = [
     keep_newest,
     split_tombstones,
@@ -223,7 +238,6 @@ STEPS: list[Callable[[Pending], Pending]] = [
     check_key,
     check_clustering,
     build_versions,
-    compare,
 ]
 
 

@@ -79,7 +79,7 @@ class Session:
 
     def execute(self, sql, values=(), describe=False):
         sql = sql.strip().removesuffix(";")
-        entry = {"sql": sql[:2000], "user": self.user, "warehouse": self.warehouse, "session": self.id}
+        entry = {"sql": sql[:20_000], "user": self.user, "warehouse": self.warehouse, "session": self.id}
         self.account.statements[self.database].append(entry | {"tag": self.parameters.get("QUERY_TAG")})
         time.sleep(self.account.delay(self.database, sql))
         context = {"ROLE": self.role, "ACCOUNT_NAME": self.account_name, "ORGANIZATION_NAME": "EMULATED"}

@@ -1,6 +1,8 @@
 """Running statements in one Snowpark session."""
 
+import atexit
 import os
+import re
 import weakref
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 _AT_ONCE = 8  # what a compute warehouse runs before it queues
 _given_locks: "weakref.WeakKeyDictionary[Any, RLock]" = weakref.WeakKeyDictionary()
+_sessions: "weakref.WeakSet[SnowflakeSession]" = weakref.WeakSet()
+_WRITES_NOTHING = re.compile(r"SELECT|CREATE TEMPORARY|COPY INTO")  # that is stored
 
 
 class SnowflakeSession(Warehouse):
@@ -36,9 +40,11 @@ class SnowflakeSession(Warehouse):
         self._session: Any = None
         self._end_session: Any = lambda: None
         self._in_transaction, self._sent_tag = False, ""
+        _sessions.add(self)
 
     @property
     def session(self) -> Any:
+        self.epoch = None  # the user may write anything with it
         return self._connected()
 
     def _connected(self) -> Any:
@@ -55,6 +61,7 @@ class SnowflakeSession(Warehouse):
         # Now that the network is back, end a lost session: that settles its transaction and frees its lock.
         self._end_session()
         self._end_session, self._sent_tag = weakref.finalize(self, _end, session, os.getpid()), self.tag
+        atexit.register(self._end_session)  # before Snowpark's own, which sends a statement
         return session
 
     @contextmanager
@@ -113,7 +120,14 @@ class SnowflakeSession(Warehouse):
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         with self._lock, self.cursor() as cursor:
             assert not (self._in_transaction and sql.startswith(("CREATE", "ALTER", "DROP"))), "DDL commits"
-            return cursor.execute(sql).fetchall()
+            try:
+                return cursor.execute(sql).fetchall()
+            finally:  # a notebook may publish with one stage and read with another
+                for session in () if _WRITES_NOTHING.match(sql) else list(_sessions):
+                    session.forget_catalog()
+
+    def forget_catalog(self) -> None:
+        self.epoch = self.epoch and object()
 
     def rows_of_each(self, statements: Sequence[str]) -> list[list[tuple[Any, ...]]]:
         with self._lock:

@@ -331,9 +331,9 @@ class SnowflakeTables(SnowflakeSession):
         self.create_schema(view.partition(".")[0])
         columns, was = self.describe(select), self.show_one("VIEW", view)
         # By name, since a view takes `*` by position, and a retyped column moves to its table's end.
-        digest = hashlib.sha256(repr((select, columns)).encode()).hexdigest()[:16]
-        query = f'SELECT {sql.names(columns)} FROM ({select}) AS "KIT_{digest.upper()}"'
-        if was and digest.upper() in (was["text"] or ""):
+        alias = f"KIT_{_digest(select)}_{_digest(columns)}"
+        query = f'SELECT {sql.names(columns)} FROM ({select}) AS "{alias}"'
+        if was and alias in (was["text"] or ""):
             return
         if was and (protected := policies.attached(self, [view])[view]):
             if select in (was["text"] or ""):
@@ -349,8 +349,20 @@ class SnowflakeTables(SnowflakeSession):
             role = owner.replace('"', '""')
             self.rows(f'GRANT OWNERSHIP ON VIEW {name} TO ROLE "{role}" COPY CURRENT GRANTS')
 
+    def defined_views(self, selects: Mapping[str, str]) -> set[str]:
+        texts = {
+            f"{schema}.{one['name'].lower()}": one["text"] or ""
+            for schema in {name.partition(".")[0] for name in selects}
+            for one in self.show(f"VIEWS IN SCHEMA {self.database}.{self.dialect.name(schema)}")
+        }
+        return {name for name, select in selects.items() if _digest(select) in texts.get(name, "")}
+
     def comment(self, table: str) -> str:
         return (self.show_one("TABLE", table) or {}).get("comment") or ""
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:16].upper()
 
 
 def _scratch_beside(table: str) -> str:
