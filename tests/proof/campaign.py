@@ -16,19 +16,21 @@ from pathlib import Path
 from tests.offline import OFFLINE
 from tests.proof.checks import BrokenPromise
 from tests.proof.episode import Episode, Season
-from tests.proof.runs import STAGES, forks
+from tests.proof.runs import STAGES, forks, notes
 from tests.proof.shop import API_FAULTS, DAYS
 
 # A fault that is listed more often is dealt more often.
 DECK = (
     *["kill at a step"] * 7,
     *["kill at a moment"] * 3,
-    *["full disk", "connection lost", "race"] * 2,
+    *["full disk", "connection lost", "race", "held file", "code edit"] * 2,
     *API_FAULTS,
     "bad batch",
+    "plan killed",
 )
 EPISODES_IN_A_SEASON = 8
 AROUND_COMMIT = ("commit", "commit", "commit", "record", "tidy")
+IN_AN_EDITED_STAGE = ("draft", "lock", "undo", "delete", "insert", "cursors", "record", "commit")
 
 
 def plan(fault, season, day, chance, engine, tried):
@@ -46,6 +48,11 @@ def plan(fault, season, day, chance, engine, tried):
         return orders | {"seconds": round(chance.random() * season.cpu[day][orders["stage"]], 3)}
     if fault in ("race", "bad batch"):
         return orders
+    if fault in ("code edit", "plan killed"):
+        place = {"stage": chance.choice(STAGES[2:]), "step": chance.choice(IN_AN_EDITED_STAGE), "nth": 1}
+        return orders | place | {"plan": fault == "plan killed"}
+    if fault == "held file" and chance.random() < 0.6:
+        return orders | {"step": "copy"}
     places = season.steps[day]
     steps = sorted({step for _, step, _ in places})
     if fault == "connection lost":
@@ -67,22 +74,44 @@ def play(episode, faults, chance, real_share, tried):
     with episode.reading():
         for day, fault in enumerate(faults):
             episode.open_day(day)
-            orders = plan(fault, episode.season, day, chance, episode.standing_orders["engine"], tried)
+            engine, has_file = episode.standing_orders["engine"], (episode.root / ".kit/dev.duckdb").exists()
+            fault = "kill at a step" if fault == "held file" and not has_file else fault
+            orders = plan(fault, episode.season, day, chance, engine, tried)
             real, then = chance.random() < real_share, chance.choice(("rerun", "resume", "next day"))
-            orders["runner"] = real and chance.random() < 0.5
-            struck, left = episode.disturb(orders, real)
-            names = [fault, "all faults", *["through kit run"] * real]
+            real = real and fault not in ("code edit", "plan killed")
+            orders["runner"] = (real or fault == "plan killed") and chance.random() < 0.5
+            # On a full disk there is no room for a copy, and the run would wait for the reader.
+            beside = chance.random() < 0.2 and fault not in ("full disk", "code edit", "plan killed")
+            orders["held"] = has_file and (fault == "held file" or beside)
+            if fault == "plan killed":
+                episode.recover(STAGES)
+                struck, left = episode.strike_a_plan(orders), []
+            elif fault == "code edit":
+                if chance.random() < 0.5:  # then only the code has changed
+                    episode.recover(STAGES)
+                struck, left, then = episode.try_an_edit(orders), STAGES, "rerun"
+            else:
+                struck, left = episode.disturb(orders, real)
+            names = [
+                fault,
+                "all faults",
+                *["through kit run"] * real,
+                *["with the file held"] * orders["held"],
+            ]
             names += [f"{fault}: {orders['step']}"] if fault == "kill at a step" else []
             for name in names:
                 tally[name, "planned"] += 1
                 tally[name, "struck"] += struck
-                tally[name, "stopped the run"] += bool(left)
+                tally[name, "stopped the run"] += (
+                    struck if fault in ("code edit", "plan killed") else bool(left)
+                )
             then = "resume" if real else "rerun" if then == "next day" and day == len(faults) - 1 else then
             if left and then != "next day":
                 episode.recover(left if then == "resume" else STAGES, then == "resume", real)
             tally["followed by", then + " through kit run" * real] += bool(left)
     episode.check_the_past(chance.choice(episode.past))
     tally["the reader", "queries"] += episode.looks
+    tally.update(("derived tables", refresh) for _, refresh in notes(episode.control / "refreshes"))
     return tally
 
 

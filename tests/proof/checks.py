@@ -76,10 +76,28 @@ def bag(rows):
 def compare_with_model(holdings, model, when):
     found = holdings.rows()
     for table, wanted in model.items():
-        rows = found.get(HELD if table == "held" else table, Counter())
-        rows = Counter(frozenset(pair for pair in row if pair[0] != "checksum") for row in rows.elements())
+        rows = _without_checksums(found.get(HELD if table == "held" else table, Counter()))
         if rows != bag(wanted):
             raise BrokenPromise(f"{when}: {table} differs from the model: {_difference(rows, bag(wanted))}")
+
+
+def compare_plan(plan, old, new, when):
+    """A plan must count the rows that one model has and the other lacks."""
+    found = {name: table["inserted"] + table["updated"] for name, table in plan["tables"].items()}
+    wanted = {name: (bag(new[name]) - bag(old[name])).total() for name in new}
+    if +Counter(found) != +Counter(wanted):
+        raise BrokenPromise(f"{when}: the plan counts {found}, and the model {wanted}")
+
+
+def fits_model(tables, model):
+    """Whether a stage's tables have the model's rows."""
+    return bool(tables) and all(
+        _without_checksums(table["rows"]) == bag(model[name]) for name, table in tables.items()
+    )
+
+
+def _without_checksums(rows):
+    return Counter(frozenset(pair for pair in row if pair[0] != "checksum") for row in rows.elements())
 
 
 def day_of(stage, holdings, undisturbed, when):

@@ -4,19 +4,21 @@ import json
 import os
 import re
 import subprocess
-from contextlib import ExitStack, contextmanager
+from collections import Counter
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import psutil
 
+from kit.engines import open_warehouse
 from kit.engines.catalog import Catalog
 from kit.project.config import load_project
 from kit.stages.connection import Connection
 from tests.proof import checks, shop
 from tests.proof.checks import BrokenPromise, Holdings
-from tests.proof.reader import read_throughout
-from tests.proof.runs import STAGES, Forked, KitRun, arm_notebooks, forks, make_project, notes
+from tests.proof.reader import MARKS, hold_the_file, read_throughout
+from tests.proof.runs import STAGES, Forked, KitRun, arm_notebooks, edit_code, forks, make_project, notes
 from tests.support import Server
 
 # Where two sessions create one table at the same moment, the emulator refuses one with DuckDB's own words.
@@ -39,7 +41,7 @@ class Season:
 
     def __post_init__(self):
         self.shops = shop.history_of(self.seed)
-        self.models = [shop.model(state, day) for day, state in enumerate(self.shops)]
+        self.models = [shop.model(state, day, day in shop.EDITED) for day, state in enumerate(self.shops)]
 
     def record(self, episode, days=shop.DAYS):
         for day in range(days):
@@ -75,6 +77,7 @@ class Episode(ExitStack):
 
     def open_day(self, day):
         self.today, self.api.shop = day, self.season.shops[day]
+        edit_code(self.root, day in shop.EDITED)
 
     def start(self, orders, stages, resume=False, real=False, as_run=True):
         self._give(orders)
@@ -92,8 +95,10 @@ class Episode(ExitStack):
     def _launch(self, orders, stages, resume, real, as_run):
         environment = {"SHOP_URL": self.server.url, "PROOF_CONTROL": str(self.control)}
         environment["SHOP_TIMEOUT"] = "0.5" if orders.get("fault") == "timeout" else "60"
+        if orders.get("plan"):
+            return KitRun(self.root, environment, "plan", "--json")
         if real:
-            return KitRun(self.root, environment, resume)
+            return KitRun(self.root, environment, "run", *["--resume"] * resume)
         self.started = self.started if resume else datetime.now(UTC)  # a resumed run keeps the first's time
         return Forked(self.root, environment, stages, resume, self.started if as_run else None)
 
@@ -102,10 +107,11 @@ class Episode(ExitStack):
         fault, when = orders["fault"], f"day {self.today}, {'kit run' if real else 'forked'}, {orders}"
         racing = fault == "race"
         orders = orders | {"meet": not real}  # two of `kit run` never get as far as drafting together
-        runs = [self.start(orders, STAGES, real=real, as_run=not racing)]
-        runs += [self._launch(orders, STAGES, False, real, False)] if racing else []
-        endings = [run.wait() for run in runs]
-        self._wait_for_orphans()
+        with self._holding(when) if orders.get("held") else nullcontext():
+            runs = [self.start(orders, STAGES, real=real, as_run=not racing)]
+            runs += [self._launch(orders, STAGES, False, real, False)] if racing else []
+            endings = [run.wait() for run in runs]
+            self._wait_for_orphans()
         (self.root / "ballast").unlink(missing_ok=True)
         said = "\n".join(ending.said for ending in endings)
         struck = self.api.struck or bool(notes(self.control / "struck"))
@@ -122,9 +128,82 @@ class Episode(ExitStack):
             self._check_error(when, said, self.days[left[0]] != before[left[0]])
         return struck, left
 
+    def try_an_edit(self, orders):
+        """The other edition of the code runs, is killed and is taken back. Gives whether the kill struck."""
+        when, edited = f"day {self.today}, edited, {orders}", self.today not in shop.EDITED
+        model, before = shop.model(self.api.shop, self.today, edited), Holdings.read(self.root)
+        edit_code(self.root, edited)
+        ending = self.start(orders, STAGES).wait()
+        if ending.said not in ("", "killed"):
+            raise BrokenPromise(f"{when}: the run failed, and not of its fault: {ending.said}")
+        holdings = Holdings.read(self.root)
+        for stage in STAGES[2:]:
+            tables = holdings.stages[stage]
+            untouched = stage not in ending.finished and tables == before.stages[stage]
+            if not (untouched or checks.fits_model(tables, model)):
+                raise BrokenPromise(f"{when}: {stage} is neither as it was nor as the edit would build it")
+        edit_code(self.root, not edited)
+        return bool(notes(self.control / "struck"))
+
+    def strike_a_plan(self, orders):
+        """After a good run, plan the other edition of the code with a fault, and then again without one."""
+        when, edited = f"day {self.today}, kit plan, {orders}", self.today not in shop.EDITED
+        before = Holdings.read(self.root), self._footprint()
+        edit_code(self.root, edited)
+        ending = self.start(orders, STAGES).wait()
+        self._wait_for_orphans()
+        struck = bool(notes(self.control / "struck"))
+        if struck == bool(ending.finished):
+            raise BrokenPromise(f"{when}: the plan's exit code does not tell its fate: {ending.said}")
+        if Holdings.read(self.root) != before[0]:
+            raise BrokenPromise(f"{when}: the plan changed the target")
+        if not orders["runner"] and self._footprint() != before[1]:  # a killed one cannot tidy up
+            raise BrokenPromise(f"{when}: the plan left {self._footprint() - before[1]}")
+        ending = self.start({"plan": True}, STAGES).wait()
+        if not ending.finished:
+            raise BrokenPromise(f"{when}: the next plan failed: {ending.said}")
+        if (Holdings.read(self.root), self._footprint()) != before:
+            raise BrokenPromise(f"{when}: the next plan changed the target: {self._footprint() ^ before[1]}")
+        old, new = self.season.models[self.today], shop.model(self.api.shop, self.today, edited)
+        checks.compare_plan(json.loads(ending.said[ending.said.index("{") :]), old, new, when)
+        edit_code(self.root, not edited)
+        return struck
+
+    def _footprint(self):
+        """The folders of plans, and the DuckDB file's time or all of the emulator's tables and views."""
+        project = load_project(self.root)
+        found = {path for path in self.root.glob(".kit/plans/*/*") if path.is_dir()}
+        if self.standing_orders["engine"] == "duckdb":
+            return found | {(self.root / ".kit/dev.duckdb").stat().st_mtime_ns}
+        with closing(open_warehouse(project, project.target())) as warehouse:
+            objects = warehouse.show(f"TERSE OBJECTS IN DATABASE {warehouse.database}")
+        return found | {(one["schema_name"], one["name"]) for one in objects if "WORK_" not in one["name"]}
+
+    @contextmanager
+    def _holding(self, when):
+        """Another program has the DuckDB file open throughout, and must keep its snapshot."""
+        wanted = {
+            table: Counter(tuple(dict(row)[name] for name in MARKS[table]) for row in rows.elements())
+            for table, rows in Holdings.read(self.root).rows().items()
+            if table in MARKS
+        }
+        ours, theirs = forks().Pipe()
+        holder = forks().Process(
+            target=hold_the_file, args=(self.root / ".kit/dev.duckdb", theirs), daemon=True
+        )
+        holder.start()
+        theirs.close()
+        with ours:
+            ours.recv()
+            yield
+            ours.send(list(wanted))
+            if ours.recv() != wanted:
+                raise BrokenPromise(f"{when}: a reader that held the file lost its snapshot")
+        holder.join()
+
     def _wait_for_orphans(self):
         """The kernel of a killed runner takes a moment to end."""
-        pids = [int(file.name) for file in self.root.glob(".kit/runs/*/.processes/*")]
+        pids = [int(file.name) for file in self.root.glob(".kit/**/.processes/*")]
         psutil.wait_procs(
             [p for p in psutil.process_iter(["cwd"]) if p.pid in pids and p.info["cwd"] == str(self.root)], 30
         )

@@ -19,6 +19,17 @@ from tests.support import Server
 
 SEED = "stored"
 DAYS = (1, 5)  # between them, columns are added, widened and dropped; a third run then fails its gate
+TILLS = 300  # files, whose list is a cursor long enough to be stored in chunks
+LOAD_TILLS = """import kit
+
+stage = kit.stage("raw/tills")
+stage.load("raw.tills", kit.files("tills/*.csv"))
+print(stage.publish().tables["raw.tills"].received)
+"""
+
+
+def add_till(project, number):
+    project.write(f"tills/{number:04}.csv", f"till\n{number}\n")
 
 
 def archive(format):
@@ -27,7 +38,11 @@ def archive(format):
 
 def main():
     with tempfile.TemporaryDirectory() as folder, Server() as server:
-        root, shops = make_project(Path(folder).resolve() / "shop").root, shop.history_of(SEED)
+        project, shops = make_project(Path(folder).resolve() / "shop"), shop.history_of(SEED)
+        root = project.root
+        for number in range(TILLS):
+            add_till(project, number)
+        subprocess.run([sys.executable, project.write("tills.py", LOAD_TILLS)], cwd=root, check=True)
         server.routes["*"] = api = shop.Api()
         for day, fails in [*((day, False) for day in DAYS), (DAYS[-1], True)]:
             api.shop, api.poisoned = shops[day], fails
@@ -35,6 +50,7 @@ def main():
             assert subprocess.run(command, cwd=root, env=environment).returncode == fails
         # Executed notebooks and tracebacks name this machine's folders, and no format promises them.
         kept = ["kit.toml", "notebooks/*/*", "expectations/*/*", ".kit/dev.duckdb", ".kit/runs/*/*.json"]
+        kept += ["tills.py", "tills/*"]
         with tarfile.open(archive(FORMAT), "x:xz") as packed:
             for file in sorted(file for pattern in kept for file in root.glob(pattern)):
                 content = _without_paths(file, root)

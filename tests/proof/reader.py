@@ -8,6 +8,8 @@ import time
 from collections import Counter
 from contextlib import closing
 
+import duckdb
+
 from kit.engines import open_warehouse
 from kit.project.config import load_project
 from kit.project.errors import KitError
@@ -24,7 +26,11 @@ MARKS = {
     "staging.customers": ("id", "id"),
     "curated.customers": ("id", "is_current"),
     "curated.spend": ("customer", "orders"),
+    "curated.sales": ("id", "rev"),
+    "curated.ranks": ("id", "rev"),
 }
+# How the names start of the tables that are published together.
+TOGETHER = ("raw", "staging", ("curated.customers", "curated.spend"), "curated.sales", "curated.ranks")
 
 
 def read_throughout(root, environment, models, control, stop):
@@ -64,12 +70,27 @@ def _look(warehouse, tables):
 
 
 def _fault_in(seen, tables, allowed):
-    for layer in ("raw", "staging", "curated"):
-        own = [table for table in tables if table.startswith(layer)]
+    for start in TOGETHER:
+        own = [table for table in tables if table.startswith(start)]
         mine, *days = ({row: n for row, n in rows.items() if row[0] in own} for rows in (seen, *allowed))
         if mine not in days:
-            return f"it saw {layer} as no day had it: {sorted(mine)}"
+            return f"it saw {start} as no day had it: {sorted(mine)}"
     return None
+
+
+def hold_the_file(file, pipe):
+    """A BI tool's read-only connection. It reads only when told to, so nothing comes from its cache."""
+    with duckdb.connect(file, read_only=True) as connection:
+        pipe.send("open")
+        tables = pipe.recv()
+        pipe.send(
+            {
+                table: Counter(
+                    connection.execute(f"SELECT {', '.join(MARKS[table])} FROM {table}").fetchall()
+                )
+                for table in tables
+            }
+        )
 
 
 def hold_again_and_again(root, news):

@@ -8,8 +8,10 @@ import runpy
 import shutil
 import subprocess
 import sys
+import tempfile
 import uuid
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from unittest import mock
@@ -18,12 +20,21 @@ import msgspec
 import psutil
 import pytest
 
+from kit.project.config import load_project
 from kit.project.context import VARIABLE, RunContext
+from kit.stages.magic import publish_model
+from kit.stages.models import read_model
 from tests.support import Project, expect
 
 HERE = Path(__file__).parent
 REPOSITORY = HERE.parents[1]
-STAGES = ("raw/shop", "staging/orders", "curated/customers")
+NOTEBOOKS = ("raw/shop", "staging/orders", "curated/customers")
+STAGES = (*NOTEBOOKS, "curated/sales", "curated/ranks")  # each reads the one before it
+EDITS = {
+    "curated/customers.py": ("MAX(total)", "MIN(total)"),
+    "curated/sales.sql": ("b.pieces, 0", "b.pieces, -1"),
+    "curated/ranks.sql": ("order by id)", "order by id desc)"),
+}
 PATIENCE = 600  # seconds, after which a run counts as hung
 snowflake_if_slow = pytest.mark.parametrize(
     "project", ["duckdb", pytest.param("snowflake", marks=pytest.mark.slow)], indirect=True
@@ -43,10 +54,17 @@ def make_project(root, target=None):
 
 def arm_notebooks(project):
     """Give each notebook a first cell that brings the saboteur into the kernels of `kit run`."""
-    for stage in STAGES:
+    for stage in NOTEBOOKS:
         file = project.root / f"notebooks/{stage}.py"
         armed = f"from tests.proof.sabotage import Saboteur\nSaboteur().enter({stage!r})\n"
         file.write_text(f"# %%\nif __name__ == '__main__':\n    exec({armed!r})\n\n{file.read_text()}")
+
+
+def edit_code(root, edited):
+    """Make the `EDITS`, or take them back."""
+    for name, (plain, changed) in EDITS.items():
+        file = root / "notebooks" / name
+        file.write_text(file.read_text().replace(*(plain, changed) if edited else (changed, plain)))
 
 
 @cache
@@ -97,19 +115,22 @@ def _run_stages(root, environment, stages, resume, started, news):
     saboteur = Saboteur()
     try:
         for stage in stages:
+            run = RunContext(
+                id=uuid.uuid4().hex,
+                stage=stage,
+                target="dev",
+                folder=tempfile.mkdtemp(dir=saboteur.control),
+                started=started or datetime.now(UTC),
+                resume=resume,
+            )
             if started:
-                folder = str(saboteur.control)
-                run = RunContext(
-                    id=uuid.uuid4().hex,
-                    stage=stage,
-                    target="dev",
-                    folder=folder,
-                    started=started,
-                    resume=resume,
-                )
                 os.environ[VARIABLE] = msgspec.json.encode(run).decode()
             saboteur.enter(stage)
-            runpy.run_path(f"notebooks/{stage}.py")["stage"].warehouse.close()
+            if stage in NOTEBOOKS:
+                runpy.run_path(f"notebooks/{stage}.py")["stage"].warehouse.close()
+            else:
+                project = load_project()
+                publish_model(project, run, read_model(project, stage, project.notebook(stage)), {})
             news.send((stage, ""))
     except Exception as error:
         saboteur.note("drafted", None)  # a rival must not wait for this run
@@ -117,12 +138,14 @@ def _run_stages(root, environment, stages, resume, started, news):
 
 
 class KitRun:
-    def __init__(self, root, environment, resume=False):
-        self.root = root
+    """The command `kit` with these arguments."""
+
+    def __init__(self, root, environment, *arguments):
+        path = os.pathsep.join(map(str, (REPOSITORY, HERE / "startup")))
         self.process = psutil.Popen(
-            [sys.executable, "-m", "kit", "run", *["--resume"] * resume],
+            [sys.executable, "-m", "kit", *arguments],
             cwd=root,
-            env=os.environ | environment | {"PYTHONPATH": str(REPOSITORY)},
+            env=os.environ | environment | {"PYTHONPATH": path},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,

@@ -2,6 +2,8 @@
 
 The orders are JSON, in the folder that PROOF_CONTROL names:
 `fault`, the `stage` that it strikes, the `step` and its `nth` statement, and `after` or before that statement.
+The step `copy` is a write to disk while the DuckDB file is replaced under a reader. With `plan`, the steps are
+those in a plan's overlay.
 """
 
 import json
@@ -16,10 +18,13 @@ import urllib.request
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 from kit import gates
+from kit.engines.duckdb.file import DatabaseFile
+from kit.engines.entries import update
 from kit.project.errors import WarehouseError
-from kit.stages import Stage
+from kit.stages import Stage, magic
 
 _OWN = r'"(raw|staging|curated)"\.'
 STEPS = {
@@ -50,7 +55,11 @@ class Saboteur:
             from kit.engines.snowflake.warehouse import SnowflakeWarehouse as Warehouse
 
             snowflake_connection._RETRY_WAITS = (0, 0)  # the same tries, without two minutes of waiting
+        if self.orders.get("plan"):
+            from kit.engines.overlay import Overlay as Warehouse
         _wrap(Warehouse, "rows", self._statement)
+        if self.orders.get("step") == "copy":
+            _wrap(DatabaseFile, "_replace_with_copy", self._copying)
         if broken := self.orders.get("broken"):
             BREAKAGES[broken](Warehouse)
 
@@ -59,6 +68,19 @@ class Saboteur:
         self._began = time.process_time()
         if self.fault == "kill at a moment" and stage == self.orders["stage"]:
             threading.Thread(target=self._count_down, daemon=True).start()
+
+    def follow_models(self):
+        def enter_and_publish(publish, project, context, *rest):
+            self.enter(context.stage)
+            publish(project, context, *rest)
+
+        _wrap(magic, "publish_model", enter_and_publish)
+
+    def _copying(self, replace, file):
+        """The copy is synced before it is renamed into place, and its folder afterwards."""
+        fates = iter([lambda: None] * self.orders["after"] + [self._kill])
+        with mock.patch("os.fsync", lambda descriptor: next(fates, lambda: None)()):
+            return replace(file)
 
     def _count_down(self):
         """By CPU time, so that the moment does not depend on the machine's load."""
@@ -95,6 +117,9 @@ class Saboteur:
                 time.sleep(0.01)
         receipt = publish(*arguments)
         self.note("cpu", self.stage, time.process_time() - self._began)
+        for name, table in receipt.tables.items():
+            if table.refresh:
+                self.note("refreshes", name, table.refresh)
         return receipt
 
     def _step_of(self, sql):
@@ -189,6 +214,25 @@ def _table_by_table(warehouse):
     _wrap(Stage, "load", load_and_publish)
 
 
+def _blind_to_edits(warehouse):
+    from kit.stages.derived import Derivation
+
+    def with_the_stored_digest(changed_inputs, self):
+        if self.stored:
+            self.entry = update(self.entry, query=self.stored.query)
+        return changed_inputs(self)
+
+    _wrap(Derivation, "_changed_inputs", with_the_stored_digest)
+
+
+def _no_undo_log(warehouse):
+    _wrap(
+        warehouse,
+        "rows",
+        lambda rows, self, sql: [] if re.match(STEPS["undo"], sql, re.I) else rows(self, sql),
+    )
+
+
 # Ways to break the product on purpose, which the checks must notice.
 BREAKAGES = {
     "no transaction": _no_transaction,
@@ -196,4 +240,6 @@ BREAKAGES = {
     "no delete": _no_delete,
     "no conflict check": _no_conflict,
     "table by table": _table_by_table,
+    "blind to edits": _blind_to_edits,
+    "no undo log": _no_undo_log,
 }

@@ -5,6 +5,7 @@ import random
 import socket
 import struct
 import threading
+from collections import Counter
 from copy import deepcopy
 from datetime import UTC, datetime
 from urllib.parse import urlencode
@@ -15,6 +16,7 @@ DAYS = 8
 PAGE = 4
 # From these days on: orders have a coupon, totals have fractions, there is a channel, codes are text.
 COUPONS, FRACTIONS, CHANNELS, TEXT_CODES = 2, 3, 5, 4
+EDITED = range(2, 6)  # the days on which the pipeline has its `EDITS`
 POISON = {"sku": 999, "price": -1}  # it fails the gate of raw.products
 API_FAULTS = ("timeout", "reset", "truncated", "repeated page", "429", "5xx")
 
@@ -59,7 +61,7 @@ def _trade(shop, day, chance):
         shop["lines"][id] = [{"n": n, "qty": chance.randrange(1, 9)} for n in range(count)]
 
 
-def model(shop, day):
+def model(shop, day, edited=False):
     """The rows of each table after a run on that day. `held` is the quarantine of raw.orders."""
     blank = dict.fromkeys(name for order in shop["orders"].values() for name in order)
     orders = [blank | order for order in shop["orders"].values()]
@@ -70,6 +72,12 @@ def model(shop, day):
     totals = {}
     for order in good:
         totals.setdefault(order["customer"], []).append(order["total"])
+    most = {id: min(all) if edited else max(all) for id, all in totals.items()}
+    pieces = {id: sum(line["qty"] for line in lines) for id, lines in shop["lines"].items() if lines}
+    sales = [
+        order | {"pieces": pieces.get(order["id"], -1 if edited else 0), "most": most[order["customer"]]}
+        for order in good
+    ]
     return {
         "raw.orders": good,
         "held": _select([order for order in orders if order["total"] < 0], "id", "rev"),
@@ -78,17 +86,22 @@ def model(shop, day):
         "raw.products": [{"sku": sku, "price": price} for sku, price in shop["products"].items()],
         "staging.orders": _select(good, "id", "rev", "customer", "total", label),
         "staging.large_orders": _select([o for o in good if o["total"] >= 50], "id", "rev", label),
-        "staging.baskets": [
-            {"parent_id": id, "pieces": sum(line["qty"] for line in lines)}
-            for id, lines in shop["lines"].items()
-            if lines
-        ],
+        "staging.baskets": [{"parent_id": id, "pieces": count} for id, count in pieces.items()],
         "staging.customers": shop["customers"],
         "curated.customers": list(_versions(shop["customers"], day)),
         "curated.spend": [
-            {"customer": id, "orders": len(all), "most": max(all)} for id, all in totals.items()
+            {"customer": id, "orders": len(all), "most": most[id]} for id, all in totals.items()
         ],
+        "curated.sales": _select(sales, "id", "rev", "pieces", "most"),
+        "curated.ranks": _select(_ranked(sales, edited), "id", "rev", "place"),
     }
+
+
+def _ranked(sales, descending):
+    places = Counter()
+    for sale in sorted(sales, key=lambda sale: sale["id"], reverse=descending):
+        places[sale["pieces"]] += 1
+        yield sale | {"place": places[sale["pieces"]]}
 
 
 def _select(rows, *names):

@@ -14,7 +14,7 @@ from tests.proof.campaign import play
 from tests.proof.checks import BrokenPromise
 from tests.proof.episode import Episode, Season
 from tests.proof.runs import STAGES
-from tests.proof.sabotage import BREAKAGES
+from tests.proof.sabotage import BREAKAGES, STEPS
 from tests.proof.shop import API_FAULTS
 from tests.support import expect
 
@@ -54,8 +54,33 @@ def test_a_short_round(episode):
     tally = play(episode, faults, random.Random(1), 0, Counter())
 
     assert [tally[fault, "struck"] for fault in faults] == [1, 1, 1]
-    assert tally["the reader", "queries"]
+    assert tally["the reader", "queries"] and tally["derived tables", "incremental"]
     assert episode.days == dict.fromkeys(STAGES, DAYS - 1)
+
+
+def test_the_faults_can_strike_at_every_step(season):
+    assert {step for day in season.steps for _, step, _ in day} >= {*STEPS, "gate", "tidy"}
+
+
+def test_a_death_while_a_reader_holds_the_file_and_an_edit_that_is_taken_back(season, tmp_path):
+    with Episode(season, tmp_path) as episode:
+        episode.open_day(0)
+        episode.recover(STAGES)
+        episode.open_day(1)
+        for after in (False, True):
+            orders = {"fault": "held file", "step": "copy", "after": after, "held": True}
+            assert episode.disturb(orders) == (True, list(STAGES))
+        assert episode.try_an_edit(at("curated/sales", "commit"))
+        episode.recover(STAGES)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("runner", [False, True], ids=["its model", "its command"])
+def test_a_plan_that_is_killed_changes_nothing_and_leaves_no_overlay(episode, runner):
+    episode.open_day(0)
+    episode.recover(STAGES)
+
+    assert episode.strike_a_plan(at("curated/sales", "insert") | {"plan": True, "runner": runner})
 
 
 def test_a_death_between_the_rows_and_the_cursor_shows_neither(episode):
@@ -125,6 +150,21 @@ def test_the_checks_notice_a_product_that_is_broken_on_purpose(season, tmp_path,
             episode.reading() if "reader" in complaint else nullcontext(),
         ):
             episode.disturb(orders)
+
+
+def test_the_checks_notice_a_derived_table_that_a_fresh_build_would_not_give(season, tmp_path):
+    with Episode(season, tmp_path) as episode:
+        episode.open_day(0)
+        episode.recover(STAGES)
+
+        episode.standing_orders["broken"] = "blind to edits"
+        with pytest.raises(BrokenPromise, match="curated/customers is neither as it was nor as the edit"):
+            episode.try_an_edit({})
+
+        episode.standing_orders["broken"] = "no undo log"
+        episode.open_day(1)
+        with pytest.raises(BrokenPromise, match=r"(staging|curated)/\w+ is as no undisturbed run left it"):
+            episode.recover(STAGES)
 
 
 @pytest.mark.parametrize("how", ["source", "gate", "transaction"])

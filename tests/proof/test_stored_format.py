@@ -1,31 +1,48 @@
-"""A project that format 1 wrote must open whole in every later release, and a newer one is refused."""
+"""A project of each format must open whole in every later release, and a newer one is refused."""
 
 import json
+import runpy
+import shutil
+import subprocess
 import tarfile
+from datetime import UTC, datetime
+from io import BytesIO
 
 import pytest
 
 import kit
 from kit.engines.catalog import FORMAT
 from tests.proof import checks, shop
-from tests.proof.make_stored import DAYS, SEED, archive
-from tests.proof.runs import STAGES, Forked
+from tests.proof.make_stored import DAYS, SEED, TILLS, add_till, archive
+from tests.proof.runs import REPOSITORY, STAGES, Forked, notes
 
+FIRST_RELEASE = "c79b85f"
 SHOPS = shop.history_of(SEED)
 
 
-@pytest.fixture(params=[format for format in range(1, FORMAT + 1) if archive(format).exists()])
+@pytest.fixture(params=range(1, FORMAT + 1))
 def stored(request, local):
-    with tarfile.open(archive(request.param)) as packed:
-        packed.extractall(local.root, filter="data")
-    local.configure(project={"layers": ["raw", "staging", "curated"], "max_quarantine": 1})
-    local.configure_target(keep_days=36500)  # or the next commit would forget a past that is years old
+    unpack(local, request.param)
     return local
+
+
+def unpack(project, format):
+    with tarfile.open(archive(format)) as packed:
+        packed.extractall(project.root, filter="data")
+    project.format = format
+    project.configure(project={"layers": ["raw", "staging", "curated"], "max_quarantine": 1})
+    project.configure_target(keep_days=36500)  # or the next commit would forget a past that is years old
+
+
+def tables_of(project):
+    """Format 1 had no SQL models."""
+    later = {"curated.sales", "curated.ranks"} if project.format == 1 else set()
+    return shop.model(SHOPS[0], 0).keys() - {"held", *later}
 
 
 def expect_day(project, day, **when):
     for table, rows in shop.model(SHOPS[day], day).items():
-        if table != "held":
+        if table in tables_of(project):
             found = [
                 {name: row[name] for name in row.keys() - {"checksum"}}
                 for row in project.records(table, **when)
@@ -47,18 +64,76 @@ def test_rows_history_held_rows_runs_and_the_past_are_all_there(stored):
     assert stored.cli("report")[0] == 0
 
 
-def test_the_next_run_carries_on_from_the_cursors(stored, server, tmp_path):
+def carry_on(project, server, control, first):
+    """Run the next day, the same day again, and the day after. `first` is what the first may do to a table."""
     server.routes["*"] = api = shop.Api()
-    api.shop = SHOPS[DAYS[1] + 1]
-    (tmp_path / "orders.json").write_text('{"engine": "duckdb"}')
+    (control / "orders.json").write_text(json.dumps({"engine": project.settings["targets"]["dev"]["engine"]}))
+    stages = [stage for stage in STAGES if list(project.root.glob(f"notebooks/{stage}.*"))]
+    derived = {table for table in tables_of(project) if not table.startswith("raw.")} - {
+        "staging.large_orders"
+    }
 
-    ending = Forked(stored.root, {"SHOP_URL": server.url, "PROOF_CONTROL": str(tmp_path)}, STAGES).wait()
+    def run(day):
+        api.shop, server.requests = SHOPS[day], []
+        (control / "refreshes").unlink(missing_ok=True)
+        environment = {"SHOP_URL": server.url, "PROOF_CONTROL": str(control)}
+        ending = Forked(project.root, environment, stages, started=datetime.now(UTC)).wait()
+        assert (ending.finished, ending.said) == (stages, "")
+        expect_day(project, day)
+        refreshes = dict(notes(control / "refreshes"))
+        assert refreshes.keys() == derived
+        return refreshes
 
-    assert (ending.finished, ending.said) == (list(STAGES), "")
+    assert set(run(DAYS[1] + 1).values()) <= first
     assert {one.query["since"][:10] for one in server.requests if one.path in ("/orders", "/customers")} == {
         "2024-03-06"
     }
-    expect_day(stored, DAYS[1] + 1)
+    assert kit.connect().warehouse.value("SELECT format_version FROM _kit.head") == FORMAT
+    assert run(DAYS[1] + 1) == dict.fromkeys(derived, "skipped")
+    # A history that is dated by a column reads all its snapshots whenever they change.
+    assert run(DAYS[1] + 2) == dict.fromkeys(derived, "incremental") | {"curated.customers": "rebuilt"}
+
+
+def test_runs_carry_on_from_the_cursors_and_rebuild_a_table_at_most_once(stored, server, tmp_path):
+    # Format 1 has no definitions. A later one's lapse when a release compiles its queries differently.
+    carry_on(stored, server, tmp_path, {"rebuilt"} if stored.format == 1 else {"rebuilt", "incremental"})
+
+
+@pytest.mark.slow
+def test_a_snowflake_database_of_the_first_release_carries_on(local, snowflake_target, server, tmp_path):
+    code = subprocess.run(["git", "archive", FIRST_RELEASE, "kit"], cwd=REPOSITORY, capture_output=True)
+    if code.returncode:
+        pytest.skip(f"needs the commit {FIRST_RELEASE}")
+    with tarfile.open(fileobj=BytesIO(code.stdout)) as packed:
+        packed.extractall(tmp_path / "released", filter="data")
+    unpack(local, 1)
+    shutil.rmtree(local.root / ".kit")
+    local.configure(targets={"dev": snowflake_target()})
+    server.routes["*"] = api = shop.Api()
+    for day in DAYS:
+        api.shop = SHOPS[day]
+        done = local.kit("run", env={"SHOP_URL": server.url, "PYTHONPATH": str(tmp_path / "released")})
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    assert kit.connect().warehouse.value("SELECT format_version FROM _kit.head") == 1
+    expect_day(local, DAYS[1])
+    expect_day(local, DAYS[0], as_of=json.loads(local.cli("runs", "--json")[1])[-1]["id"])
+    carry_on(local, server, tmp_path, {"rebuilt"})
+    assert local.cli("run", "staging", "curated")[0] == 0  # it takes over the first release's claim
+
+
+@pytest.mark.parametrize("stored", range(2, FORMAT + 1), indirect=True)
+def test_definitions_descriptions_and_a_cursor_in_chunks_are_all_there(stored, capsys):
+    sales = kit.connect().catalog().entries["curated.sales"]
+    assert sales.query.digest and sales.query.origins["most"] == ["curated.spend.most"]
+    assert sales.descriptions[""].startswith("Each order") and sales.descriptions["pieces"].endswith("lines")
+    assert kit.connect().warehouse.value("SELECT COUNT(*) FROM _kit.states") > 1
+
+    add_till(stored, TILLS)
+    runpy.run_path("tills.py")
+
+    assert capsys.readouterr().out.split()[-1] == "1"
+    assert stored.rows("raw.tills") == [(number,) for number in range(TILLS + 1)]
 
 
 def test_its_last_good_run_can_be_rolled_back(stored):

@@ -11,7 +11,14 @@ from kit.runs.notebooks.kernel import ENGINES, WARM
 
 OURS = ("tests.proof.runs", "tests.proof.reader", "tests.proof.sabotage")
 
-for module in (*WARM, *ENGINES["snowflake"], "kit.sources.rest.load", "kit.gates.judging", *OURS):
+for module in (
+    *WARM,
+    *ENGINES["snowflake"],
+    "kit.sources.rest.load",
+    "kit.gates.judging",
+    "kit.query.incremental",
+    *OURS,
+):
     import_module(module)
 table = ibis.table({"n": "int64"}, "t")
 ibis.to_sql(table.filter(table.n > 1).group_by("n").agg(m=table.n.sum()), dialect="duckdb")
