@@ -17,6 +17,7 @@ from kit.query.translate.rules import KINDS, SYNTAX, Rules
 from kit.values import types
 
 _SYNTAX = frozenset(SYNTAX)
+_NULL = '"NULL"'
 _NEVER_ALIKE = {
     "hash": "each engine has its own hash; use md5 or sha1",
     "Typeof": "each engine has its own names for types",
@@ -62,7 +63,7 @@ def unit_of(node: Node) -> str:
 
 def _some(duckdb_type: str) -> str:
     """A value of the type. A constant null would make a function of it lose its own type."""
-    return f"(SELECT CAST(NULL AS {duckdb_type}))"
+    return "NULL" if duckdb_type == _NULL else f"(SELECT CAST(NULL AS {duckdb_type}))"
 
 
 class Bridge:
@@ -228,6 +229,8 @@ class Bridge:
     def duckdb_type(self, node: Node, scope: Scope | None = None) -> str:
         """Bind the expression alone, with a value of its type for each column and subquery in it."""
         scope = scope or self.scope
+        if isinstance(node, exp.Null):
+            return _NULL  # DuckDB 1 would say INTEGER
         if isinstance(node, exp.Column):
             return self._column_type(node, scope)
 

@@ -69,7 +69,7 @@ def convert(value: Node, old: str, new: str, lenient: bool = False, model: str =
     cast = f"CAST({{0}} AS {DUCKDB.type(new)})"
     if old == types.JSON and new in MOMENTS:
         # Snowflake's documentation gives both seconds and a detected unit for such a number.
-        unclear = "json_type({0}) = 'UBIGINT' AND CAST({0} AS UBIGINT) >= 31536000000"
+        unclear = "json_type({0}) = 'UBIGINT' AND TRY_CAST({0} AS UBIGINT) >= 31536000000"
         stop = "error('An epoch in JSON needs its unit: use TO_TIMESTAMP(value::int, scale)')"
         value = sql(f"CASE WHEN {unclear} THEN {stop} ELSE {{0}} END", value)
     if old in (types.TEXT, types.JSON):

@@ -10,7 +10,7 @@ from sqlglot.jsonpath import parse as parse_path
 from kit.query.translate import snowflake_bridges as bridges
 from kit.query.translate.binder import Binder, UnknownError
 from kit.query.translate.bridge import Bridge, aggregated, by_name, unit_of
-from kit.query.translate.nodes import Node, sql
+from kit.query.translate.nodes import Node, is_splice, sql
 from kit.query.translate.rules import FROM_DUCKDB
 from kit.values import types
 
@@ -128,6 +128,10 @@ class FromDuckDB(Bridge):
         if isinstance(node.expression, exp.Boolean):
             return sql("{0} IS NOT DISTINCT FROM {1}", node.this, node.expression)
         return None
+
+    def on_count(self, node: Node) -> None:
+        if isinstance(value := aggregated(node.this), exp.Tuple) and not is_splice(value):
+            raise UnknownError("a count of rows of values, of which Snowflake skips those with a null")
 
     def on_countif(self, node: Node) -> Node:
         return sql("CASE WHEN {0} > 0 THEN {1} END", exp.Count(this=node.this.copy()), _counted(node.this))

@@ -166,6 +166,7 @@ class FromSnowflake(Bridge):
         return self._divided(node.left, node.right)
 
     def on_mul(self, node: Node) -> Node:
+        _widen(node)
         return (scale := self.product_scale(node)) and sql(f"round({{0}}, {scale})", node)
 
     def on_round(self, node: Node) -> None:
@@ -280,6 +281,12 @@ class FromSnowflake(Bridge):
             "CASE WHEN {1} < -length({0}) THEN left({2}, 0) ELSE {2} END", node.this, node.args["start"], node
         )
 
+    def on_pad(self, node: Node) -> None:
+        count = node.expression if isinstance(node, exp.Pad) else node.expressions[0]
+        count.replace(sql("CAST({0} AS INTEGER)", count))
+
+    on_chr = on_pad
+
     def on_split(self, node: Node) -> Node:
         return sql("to_json(string_split({0}, {1}))", node.this, node.expression)
 
@@ -364,6 +371,7 @@ class FromSnowflake(Bridge):
             raise UnknownError("this use of INTERVAL")
 
     def on_add(self, node: Node) -> Node:
+        _widen(node)
         if isinstance(node.right, exp.Interval):
             return self._same_type(node, node.left, unit_of(node.right))
         if self.type_of(node.left) == types.DATE and self.is_a(node.right, "int"):
@@ -445,6 +453,12 @@ def _constant_kind(value: Node) -> str | None:
     if isinstance(value, exp.Boolean):
         return f"CASE WHEN json_type({{0}}) = 'BOOLEAN' THEN CAST({{0}} AS BOOLEAN) {stop} END"
     return "{0} ->> '$'" if value.is_string else None
+
+
+def _widen(operation: Node) -> None:
+    """DuckDB would compute with two small constants in 32 bits."""
+    if operation.left.is_int and operation.right.is_int:
+        operation.left.replace(sql("CAST({0} AS HUGEINT)", operation.left))
 
 
 def _aggregate(name: str, *values: Node) -> Node:

@@ -4,7 +4,7 @@ A key is `names(kinds)`. A name is a class of sqlglot's or, in lower case, a fun
 `?` marks a kind as optional and `*` repeats it. The first key that fits decides. Its value is the other
 engine's SQL, or None where the bridge's `on_<name>` method, or else sqlglot, writes that.
 
-A test fails for any name here that no example uses.
+A test fails for any name and kinds here that no example uses.
 """
 
 from kit.values import types

@@ -1,6 +1,7 @@
 """Only what an example pins may cross from one engine to the other."""
 
 import json
+from itertools import chain
 
 import duckdb
 import pytest
@@ -37,20 +38,20 @@ def on_duckdb(fields, dialect):
 
 @pytest.fixture
 def used(monkeypatch):
-    """The names of the rules that were applied."""
-    names, rule_for = set(), Bridge.rule_for
+    """The rules that were applied."""
+    rules, rule_for = set(), Bridge.rule_for
 
     def recorded(self, node):
-        names.add((rule := rule_for(self, node)).name)
+        rules.add(rule := rule_for(self, node))
         return rule
 
     monkeypatch.setattr(Bridge, "rule_for", recorded)
-    return names
+    return rules
 
 
 def test_snowflakes_sql_gives_its_documented_values_on_duckdb(used):
     assert on_duckdb(BOTH | SNOWFLAKE, "snowflake") == BOTH | SNOWFLAKE
-    assert FromSnowflake.rules.keys() - used == set()
+    assert set(chain(*FromSnowflake.rules.values())) - used == set()
 
 
 def test_duckdbs_sql_gives_its_own_values_on_snowflake(local, snowflake_target, used):
@@ -63,7 +64,7 @@ def test_duckdbs_sql_gives_its_own_values_on_snowflake(local, snowflake_target, 
 
     assert dict(zip(expected, found.values(), strict=True)) == expected
     assert on_duckdb(BOTH, "duckdb") == BOTH
-    assert FromDuckDB.rules.keys() - used == set()
+    assert set(chain(*FromDuckDB.rules.values())) - used == set()
 
 
 def test_formats_and_flags_reach_snowflake_as_written():
@@ -117,6 +118,7 @@ def test_formats_and_flags_reach_snowflake_as_written():
             {
                 "regexp_split_to_array(s, '1')": "regexp_split_to_array",
                 "list_sort([2, 1])": "the function",
+                "count(distinct (n, s))": "a count of rows",
                 "n & 1": "BITWISEAND",
                 "day + interval (x) day": "whole number",
                 "strptime(s, '%d/%m/%y')": "four-digit year",
