@@ -2,7 +2,7 @@
 
 from kit.gates.authoring import save_suite
 from kit.gates.dependencies import fingerprint, tables_read, written_later
-from kit.gates.judging import judge
+from kit.gates.judging import judge, judge_all
 from kit.gates.quarantine import with_reasons
 from kit.gates.report import Report
 from kit.gates.stored import judge_deferred
@@ -18,6 +18,7 @@ __all__ = [
     "Verdict",
     "fingerprint",
     "judge",
+    "judge_all",
     "judge_deferred",
     "load_suite",
     "refuse_stray_suites",

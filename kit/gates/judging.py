@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kit.display.blocks import Grid
+from kit.engines import is_remote
 from kit.engines.base import Warehouse
 from kit.engines.catalog import Catalog
 from kit.gates.builtin import built_in_checks
@@ -80,25 +81,42 @@ def _samples(result_format: Any) -> int:
 
 def judge(warehouse: Warehouse, subject: Subject, suite: Suite | None) -> Verdict:
     """The built-in checks and the suite's, on a table as it would look."""
+    return judge_all(warehouse, [(subject, suite)])[0]
+
+
+def judge_all(warehouse: Warehouse, tables: Sequence[tuple[Subject, Suite | None]]) -> list[Verdict]:
+    """Several tables at once, which saves statements."""
     with warehouse.hold():
-        if suite and subject.rows is None:
-            subject = replace(
-                subject, rows=warehouse.value(f"SELECT COUNT(*) FROM {relation(subject.select)}")
-            )
-        judged = [
-            ExpectationResult(each, each.kwargs, False) for each in (suite.expectations if suite else ())
-        ]
-        checks = [_check(warehouse, subject, suite, entry, None) for entry in judged]
-        needs_rows = suite is not None and suite.file != REFERENCES and not subject.view
-        for expectation, built in built_in_checks(Scope(warehouse, subject), needs_rows):
-            judged.append(ExpectationResult(expectation, expectation.kwargs, True))
-            checks.append(_check(warehouse, subject, suite, judged[-1], built))
-        for entry, finding in zip(judged, _run_together(warehouse, checks), strict=True):
-            entry.finding = finding
-        verdict = Verdict(subject.table, suite, judged, _held_sample(warehouse, subject, suite), subject.held)
-        if warehouse.project.settings.personal:
-            mask_verdict(verdict, subject, subject.marks or Marks(Catalog.read(warehouse)))
-        return verdict
+        begun = [_begin(warehouse, subject, suite) for subject, suite in tables]
+        checks = [check for _, own in begun for _, check in own]
+        findings, verdicts = iter(_run_together(warehouse, checks)), []
+        for (subject, own), (_, suite) in zip(begun, tables, strict=True):
+            judged = [entry for entry, _ in own]
+            for entry in judged:
+                entry.finding = next(findings)
+            held = _held_sample(warehouse, subject, suite)
+            verdicts.append(Verdict(subject.table, suite, judged, held, subject.held))
+            if warehouse.project.settings.personal:
+                mask_verdict(verdicts[-1], subject, subject.marks or Marks(Catalog.read(warehouse)))
+        return verdicts
+
+
+def _begin(
+    warehouse: Warehouse, subject: Subject, suite: Suite | None
+) -> tuple[Subject, list[tuple[ExpectationResult, Check]]]:
+    if suite and subject.rows is None:
+        subject = replace(subject, rows=warehouse.value(f"SELECT COUNT(*) FROM {relation(subject.select)}"))
+    needs_rows = suite is not None and suite.file != REFERENCES and not subject.view
+    own = [
+        (ExpectationResult(each, each.kwargs, False), None) for each in (suite.expectations if suite else ())
+    ]
+    built_in = [
+        (ExpectationResult(each, each.kwargs, True), built)
+        for each, built in built_in_checks(Scope(warehouse, subject), needs_rows)
+    ]
+    return subject, [
+        (entry, _check(warehouse, subject, suite, entry, built)) for entry, built in (*own, *built_in)
+    ]
 
 
 def _held_sample(warehouse: Warehouse, subject: Subject, suite: Suite | None) -> Grid | None:
@@ -171,23 +189,30 @@ def _run_together(warehouse: Warehouse, checks: Sequence[Check]) -> list[Finding
             except EVALUATION_ERRORS as error:
                 findings[at] = Finding(False, error=explain(error))
         answers = {}
-        for source in dict.fromkeys(source for source, _ in asked.values()):
-            answers |= _answer(
-                warehouse, source, {at: ask[1] for at, ask in asked.items() if ask[0] == source}
-            )
+        sources = dict.fromkeys(source for source, _ in asked.values())
+        for together in [sources] if is_remote(warehouse.target) and asked else ([one] for one in sources):
+            answers |= _answer(warehouse, {at: ask for at, ask in asked.items() if ask[0] in together})
     return [findings[at] for at in range(len(checks))]
 
 
-def _answer(warehouse: Warehouse, source: str, asked: dict[int, list[str]]) -> dict[int, Any]:
+def _answer(warehouse: Warehouse, asked: dict[int, Aggregates]) -> dict[int, Any]:
     """One query for all. If it fails, halves are tried, to tell which checks are at fault."""
-    fields = list(dict.fromkeys(field for fields in asked.values() for field in fields))
-    listed = ", ".join(f"{field} AS _kit_{at}" for at, field in enumerate(fields))
+    by_source: dict[str, dict[str, None]] = {}
+    for source, fields in asked.values():
+        by_source.setdefault(source, {}).update(dict.fromkeys(fields))
+    wanted = [(source, field) for source, fields in by_source.items() for field in fields]
+    places = {asked_for: at for at, asked_for in enumerate(wanted)}
+    selects = [
+        f"SELECT {', '.join(f'{field} AS _kit_{places[source, field]}' for field in fields)} FROM {source}"
+        for source, fields in by_source.items()
+    ]
+    joined = " CROSS JOIN ".join(f"({select}) AS part_{at}" for at, select in enumerate(selects))
     try:
-        values = dict(zip(fields, warehouse.rows(f"SELECT {listed} FROM {source}")[0], strict=True))
+        [row] = warehouse.rows(f"SELECT * FROM {joined}" if selects[1:] else selects[0])
     except WarehouseError as error:
         if len(asked) == 1:
             return dict.fromkeys(asked, error)
         warehouse.rows("SELECT 1")  # a warehouse that is out of reach is no fault of the suite
         items, half = list(asked.items()), len(asked) // 2
-        return _answer(warehouse, source, dict(items[:half])) | _answer(warehouse, source, dict(items[half:]))
-    return {at: [values[field] for field in fields] for at, fields in asked.items()}
+        return _answer(warehouse, dict(items[:half])) | _answer(warehouse, dict(items[half:]))
+    return {at: [row[places[source, field]] for field in fields] for at, (source, fields) in asked.items()}
