@@ -27,9 +27,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(params=["duckdb", "snowflake"])
-def project(request, local):
+def project(request, local, monkeypatch):
     """An empty project as the working folder, once for each warehouse."""
     if request.param == "snowflake":
+        monkeypatch.setattr("kit.stages.derived.SMALL", 0)  # so that small tables refresh incrementally too
         local.configure(targets={"dev": request.getfixturevalue("snowflake_target")()})
     return local
 

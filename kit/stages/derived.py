@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from kit import gates
+from kit.engines import is_remote
 from kit.engines.catalog import Catalog
 from kit.engines.entries import Definition, TableEntry, update
 from kit.engines.slices import Matching
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from kit.stages.replacement import Part, Replacement
 
 LARGE_SHARE = 0.2  # of the largest table that a query reads; past it, a rebuild is quicker
+SMALL = 100_000  # rows; below this a remote warehouse rebuilds, which takes far fewer statements
 UNCHANGED_INPUTS = "nothing changed"
 # These judge a row by the table's other rows.
 _ACROSS_ROWS = ("be_unique", "z_scores", "be_increasing", "be_decreasing", "unexpected_rows", "query")
@@ -160,7 +162,8 @@ class Derivation(Generic[Entry]):
         kept = update(
             kept, references=entry.references, allow_empty=entry.allow_empty, cluster_by=entry.cluster_by
         )
-        kept = update(kept, query=update(stored.query, source=entry.query.source))
+        if not is_remote(self.workspace.target):  # there a commit costs more than the analysis that it saves
+            kept = update(kept, query=update(stored.query, source=entry.query.source))
         if computed.reason != UNCHANGED_INPUTS:  # so that those changes are not read again
             kept = update(kept, reads=entry.reads)
         draft = Draft(
@@ -226,6 +229,9 @@ class Derivation(Generic[Entry]):
         assert plan and stored
         if plan.columns is None:
             raise UnprovenError(plan.unproven)
+        sizes = (entry.rows for name in (self.table, *plan.reads) if (entry := catalog.stored(name)))
+        if is_remote(self.workspace.target) and max(sizes) < SMALL:
+            raise UnprovenError("its inputs are small")
         limit = max(FEW_ROWS, int(LARGE_SHARE * plan.columns.facts[plan.columns.root].rows))
         inputs = {}
         for name, columns in plan.reads.items():

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from kit import gates
-from kit.engines import open_warehouse
+from kit.engines import is_remote, open_warehouse
 from kit.engines.base import Shape
 from kit.engines.catalog import STAMP, Catalog
 from kit.engines.entries import TableEntry, ViewEntry
@@ -76,6 +76,8 @@ class DraftReader(Reader):
         tag = f"kit run={run.id if run else 'none'} stage={name}"
         warehouse = open_warehouse(project, target, self.layer, tag, stage=name, session=options.session)
         super().__init__(project, target, warehouse)
+        if run and is_remote(target) and not (run.overlay or options.session):
+            warehouse.epoch = object()  # the catalog is read once; the commit checks that it still held
         self.lock = threading.RLock()  # sources read in parallel, and all else takes turns
         self.drafts: dict[str, Drafted] = {}
         self.views: dict[str, ViewEntry] = {}
@@ -226,9 +228,22 @@ class DraftReader(Reader):
         if table in self.views:
             return self.views[table].shape
         shape = catalog.shape(table)
+        if shape is None and self.forget_catalog():
+            shape = self.catalog().shape(table)
         if shape is None:
             raise catalog.no_such(table, *self.drafts, *self.views)
         return shape
+
+    def forget_catalog(self) -> bool:
+        """Read the catalog at each use from now on. Says whether it was cached."""
+        cached = self.caches_catalog
+        if cached:
+            self.warehouse.epoch = None
+        return cached
+
+    @property
+    def caches_catalog(self) -> bool:
+        return is_remote(self.target) and self.warehouse.epoch is not None
 
     def note_read(self, catalog: Catalog, table: str) -> None:
         if table in self.drafts or table in self.views:

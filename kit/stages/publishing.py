@@ -1,7 +1,7 @@
 """`check`, `publish` and `send`."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -9,7 +9,7 @@ from typing import Any
 
 from kit import gates
 from kit.engines.catalog import Catalog, own_columns, side_table
-from kit.engines.entries import CatalogEntry, ViewEntry, update
+from kit.engines.entries import CatalogEntry, TableEntry, ViewEntry, update
 from kit.project.context import Notice, TableReceipt, command
 from kit.project.errors import UNCHANGED, ConfigError, KitError, SourceError
 from kit.stages.drafts import Drafted
@@ -17,7 +17,7 @@ from kit.stages.feeds import stage_entry
 from kit.stages.workspace import Workspace
 from kit.store import rejected
 from kit.store.change import Write
-from kit.store.commit import Commit
+from kit.store.commit import Commit, InputChangedError
 from kit.store.pending import Pending
 from kit.store.receipt import Receipt
 from kit.store.reconcile import differences
@@ -60,7 +60,12 @@ def publish(workspace: Workspace, confirm: str | None) -> Receipt:
         if (workspace.drafts or workspace.views or workspace.feeds or workspace.descriptions) and not (
             run and run.reconcile == "report"
         ):
-            _gate_and_commit(workspace, receipt)
+            try:
+                _gate_and_commit(workspace, receipt)
+            except InputChangedError:  # the cached catalog was behind
+                workspace.forget_catalog()
+                receipt.notices.clear()
+                _gate_and_commit(workspace, receipt)
         workspace.clear()
         for (_, table), sink in list(workspace.sends.items()):
             if not (run and run.reconcile):
@@ -74,8 +79,8 @@ def publish(workspace: Workspace, confirm: str | None) -> Receipt:
     return receipt
 
 
-def _judge(workspace: Workspace, catalog: Catalog) -> list["gates.Verdict"]:
-    warehouse, run, verdicts = workspace.warehouse, workspace.run, []
+def _judge(workspace: Workspace, catalog: Catalog, settled: Collection[str] = ()) -> list["gates.Verdict"]:
+    warehouse, run, due = workspace.warehouse, workspace.run, []
     with warehouse.hold():
         writes = [write for drafted in workspace.drafts.values() for write in drafted.pending.writes]
         _commit_of(workspace, writes, list(workspace.views.values())).refuse_conflict(catalog)
@@ -95,10 +100,11 @@ def _judge(workspace: Workspace, catalog: Catalog) -> list["gates.Verdict"]:
                 and not workspace.is_gate_due(catalog, stored, drafted.pending.suite)
             ):
                 continue
-            with workspace.working(drafted.work):
-                subject = replace(_subject(drafted), written_later=later, marks=workspace.marks(catalog))
-                verdicts.append(gates.judge(warehouse, subject, drafted.pending.suite))
-        verdicts += filter(None, (_judge_view(workspace, view) for view in workspace.views.values()))
+            subject = replace(_subject(drafted), written_later=later, marks=workspace.marks(catalog))
+            due.append((subject, drafted.pending.suite))
+        verdicts = gates.judge_all(warehouse, due)
+        views = (view for name, view in workspace.views.items() if name not in settled)
+        verdicts += filter(None, (_judge_view(workspace, view) for view in views))
     with workspace.outcome() as outcome:
         outcome.gates |= {verdict.table: verdict.result for verdict in verdicts}
     return verdicts
@@ -162,7 +168,8 @@ def _reconcile(workspace: Workspace) -> None:
 
 def _gate_and_commit(workspace: Workspace, receipt: Receipt) -> None:
     catalog = workspace.catalog()
-    verdicts, writes = _judge(workspace, catalog), list[Write]()
+    settled = _settled_views(workspace, catalog)
+    verdicts, writes = _judge(workspace, catalog, settled), list[Write]()
     _raise_if_failed(workspace, verdicts)
     memos = {verdict.table: verdict.memo for verdict in verdicts}
     for table, drafted in workspace.drafts.items():
@@ -175,12 +182,42 @@ def _gate_and_commit(workspace: Workspace, receipt: Receipt) -> None:
         receipt.notices += [*drafted.notices, *drafted.pending.notices()]
     receipt.notices += [notice for verdict in verdicts for notice in verdict.notices]
     receipt.tables = receipts(workspace)
-    commit = _commit_of(workspace, writes, _other_entries(workspace, catalog))
+    others = [entry for entry in _other_entries(workspace, catalog) if entry.name not in settled]
+    commit = _commit_of(workspace, writes, others)
+    if workspace.caches_catalog:
+        skipped = (d.pending.suite for d in workspace.drafts.values() if d.refresh == "skipped")
+        read = workspace.reads.union(*(gates.tables_read(workspace.project, suite) for suite in skipped))
+        read = workspace.bases(catalog, read) & catalog.entries.keys()
+        commit.inputs = {name: catalog.entries[name].commit for name in read}
     if not (commit.writes or commit.entries):
         workspace.record(receipt)
         return
     with _landing(workspace, receipt):
         workspace.commit(commit, receipt)
+
+
+def _settled_views(workspace: Workspace, catalog: Catalog) -> set[str]:
+    """The views that a run finds just as it would make them. They need no commit."""
+    selects = {}
+    for name, view in workspace.views.items() if workspace.caches_catalog else ():
+        if not ((was := catalog.view(name)) and name in catalog.shapes):
+            continue
+        now = update(workspace.described(catalog, view, view.shape), created=was.created, changed=was.changed)
+        if now == was and not any(
+            _has_other_columns(workspace, catalog, base, was.commit)
+            for base in workspace.bases(catalog, view.reads)
+        ):
+            selects[name] = view.definition
+    return workspace.warehouse.defined_views(selects)
+
+
+def _has_other_columns(workspace: Workspace, catalog: Catalog, table: str, since: int) -> bool:
+    stored = catalog.entries.get(table)
+    if stored is None or (table in workspace.drafts and workspace.drafts[table].pending.layout.changes):
+        return True
+    if table in workspace.views and workspace.views[table].shape != stored.shape:
+        return True
+    return (stored.reshaped if isinstance(stored, TableEntry) else stored.changed) > since
 
 
 def _passed(workspace: Workspace, pending: Pending, memo: Any) -> Sequence[Write]:
@@ -287,6 +324,7 @@ def send(workspace: Workspace, sink: Any, table: str, preview: bool) -> Any:
 def _send(workspace: Workspace, sink: Any, table: str, receipt: Receipt) -> None:
     from kit.stages.send import send
 
+    workspace.forget_catalog()
     sent = send(workspace.warehouse, sink, table)
     notices = sent.pop("notices")
     with workspace.outcome() as outcome:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from kit import gates
 from kit.display.blocks import Block, Shown
+from kit.engines import is_remote
 from kit.engines.catalog import own_columns
 from kit.engines.entries import HistoryEntry, TableEntry, ViewEntry
 from kit.project.config import choose_target, load_project
-from kit.project.context import current_run
+from kit.project.context import Notice, current_run
 from kit.project.errors import ConfigError, NotPlannedError, nearest
 from kit.stages import following, loading, notebook, ownership, publishing, snapshots, writing
 from kit.stages.drafts import Drafted, Drafting, StageOptions
@@ -82,9 +83,7 @@ class Stage(Shown):
         with workspace.drafting(table, "table") as drafting:
             entry = TableEntry(
                 **self._fields(drafting, None),
-                allow_empty=allow_empty,
-                transient=transient,
-                cluster_by=names(cluster_by),
+                **self._table_fields(drafting, allow_empty, transient, cluster_by),
             )
             given = loading.as_source(source, key, types)
             if given is source and workspace.run and not workspace.run.fetch:
@@ -138,9 +137,7 @@ class Stage(Shown):
         def draft(drafting: Drafting, query: Query) -> Drafted:
             entry = TableEntry(
                 **self._fields(drafting, references),
-                allow_empty=allow_empty,
-                transient=transient,
-                cluster_by=names(cluster_by),
+                **self._table_fields(drafting, allow_empty, transient, cluster_by),
             )
             return writing.write(self._workspace, drafting, entry, query, key, mode, by)
 
@@ -183,9 +180,7 @@ class Stage(Shown):
         def draft(drafting: Drafting, query: Query) -> Drafted:
             entry = HistoryEntry(
                 **self._fields(drafting, references),
-                allow_empty=allow_empty,
-                transient=transient,
-                cluster_by=names(cluster_by),
+                **self._table_fields(drafting, allow_empty, transient, cluster_by),
             )
             return snapshots.history(self._workspace, drafting, entry, query, key, track, at, deletes)
 
@@ -227,6 +222,18 @@ class Stage(Shown):
             "in_project": ownership.is_declared(self.project, self.name, drafting.table),
             "references": dict(references or {}),
         }
+
+    def _table_fields(
+        self, drafting: Drafting, allow_empty: bool, transient: bool, cluster_by: Any
+    ) -> dict[str, Any]:
+        stored = drafting.catalog.stored(drafting.table)
+        if stored and stored.transient != transient and is_remote(self._workspace.target):
+            message = (
+                f"stays {'transient' if stored.transient else 'permanent'}, which Snowflake cannot change. "
+                f"Pass transient={stored.transient}, or drop the table and make it again"
+            )
+            self._workspace.add_notice(Notice("warning", stored.name, message))
+        return {"allow_empty": allow_empty, "transient": transient, "cluster_by": names(cluster_by)}
 
     def _derive(
         self, table: str, kind: str, data: Any, draft: Callable[[Drafting, Query], Drafted]
