@@ -18,3 +18,7 @@ def test_a_table_is_made_transient_and_follows_its_clustering_key(local, snowfla
         load(rows, cluster_by="days")
     assert load(rows) == ("TRANSIENT", "")
     assert kit.connect().catalog().stored("raw.t").transient
+
+    stage = kit.stage(kit.connect().catalog().stored("raw.t").owner)
+    stage.load("raw.t", rows)
+    assert [notice.message[:15] for notice in stage.publish().notices] == ["stays transient"]
