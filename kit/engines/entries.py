@@ -35,6 +35,7 @@ class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     columns: tuple[Column, ...] = ()
     reads: dict[str, int] = {}  # the version of each table that it was computed from
     code: str | None = None  # a hash of the code that followed `changes`
+    lookups: tuple[str, ...] = ()  # the tables that such code read in full
     query: Definition | None = None
     in_project: bool | None = None  # its owner was one of the project's files; format 1 does not say
     built_with: dict[str, str] = {}  # hashes of the files and settings of the run that published it

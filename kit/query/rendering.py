@@ -29,10 +29,12 @@ def compile_tree(tree: Any, warehouse: Warehouse, stand_in: StandIn) -> Compiled
     """`tree` is used up."""
     from sqlglot import UnsupportedError
 
-    from kit.query.translate.compiler import list_tuples, render
+    from kit.query.translate.compiler import render
+    from kit.query.translate.nodes import list_tuples, sort_sets
     from kit.query.translate.parameters import reveal_secrets
 
     list_tuples(tree)
+    sort_sets(tree)
     holds_secret = reveal_secrets(tree, warehouse.project, warehouse.target)
     compiled = Compiled(tree=tree.copy(), holds_secret=holds_secret)
 

@@ -57,6 +57,8 @@ def position(catalog: Catalog, stage: str, table: str, code: str | None) -> int 
     entries = [catalog.entries.get(name) for name in own.followers.get(table, ())] or [own]
     if not all(entry and entry.code == code and table in entry.reads for entry in entries):
         return None
+    if any(catalog.changed_since(name, e.reads[name]) for e in entries if e for name in e.lookups):
+        return None  # any row may look up what changed
     since = min(entry.reads[table] for entry in entries if entry)
     return since if since >= upstream.reshaped and is_logged(upstream, since) else None
 

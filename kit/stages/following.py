@@ -74,11 +74,22 @@ def rows_to_append(workspace: Workspace, drafting: Drafting, query: Query) -> tu
 
 
 def with_positions(
-    workspace: Workspace, drafting: Drafting, entry: Entry, query: Query | None, feeds: Sequence[Feed]
+    workspace: Workspace,
+    drafting: Drafting,
+    entry: Entry,
+    query: Query | None,
+    feeds: Sequence[Feed],
+    appends: bool = False,
 ) -> Entry:
     """The entry, with all that its rows may have come from, and how far it has followed each feed."""
     reads = dict(entry.reads)
     if not (query and query.traced):
         reads = workspace.versions(drafting.catalog, workspace.fetched - {entry.name}) | reads
         reads |= {feed.table: feed.until for feed in reversed(feeds)}
+        followed = {feed.table for feed in feeds}
+        others = (drafting.catalog.entries.get(name) for name in reads if name not in followed)
+        if feeds and not appends:
+            entry = update(
+                entry, lookups=tuple(one.name for one in others if one and one.owner != entry.owner)
+            )
     return update(entry, reads=reads, code=workspace.code if feeds else None)

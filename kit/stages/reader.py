@@ -56,9 +56,9 @@ class Reader:
 
     def render_view(self, view: ViewEntry, stand_in: Callable[[str], str | None]) -> str:
         """A view's SELECT, with other SELECTs in the place of some of its tables."""
-        import sqlglot
+        from kit.query.translate.parsing import parse
 
-        tree = sqlglot.parse_one(view.definition, read=self.warehouse.dialect.engine)
+        [tree] = parse(view.definition, self.warehouse.dialect.engine)
         return compile_tree(tree, self.warehouse, stand_in).select
 
     def note_read(self, catalog: Catalog, table: str) -> None:

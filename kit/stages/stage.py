@@ -61,7 +61,7 @@ class Stage(Shown):
             source: A stream, a database table, files, or an iterable of dicts.
             mode: By default the load replaces what it read in full, and merges by key elsewhere. "replace"
                 ignores the saved cursor and replaces the table, "merge" keeps the rows that did not come,
-                and "append" only adds.
+                unless the source marks them deleted or they leave its `where`, and "append" only adds.
             allow_empty: Let the load leave the table, or a file that had rows, with none.
             key: For dicts, the field or fields that identify a record. A source takes its own.
             types: For dicts, the types of some fields, such as {"at": "timestamp"}. A source takes its own.
@@ -93,7 +93,7 @@ class Stage(Shown):
             feeds = [] if given is source else workspace.followed(None)
             if given is not source:  # plain records may have come from other tables
                 mode = following.mode_for(workspace, drafting, None, mode)  # type: ignore[assignment]
-                entry = following.with_positions(workspace, drafting, entry, None, feeds)
+                entry = following.with_positions(workspace, drafting, entry, None, feeds, mode == "append")
             drafted = loading.load(
                 workspace, drafting, entry, given, mode, duplicates, given is not source, on_schema_change
             )

@@ -60,7 +60,7 @@ def write(
         computed = Computed("rebuilt", "it appends", query.evaluate(warehouse))
     else:
         computed = derivation.compute(part)
-    entry = following.with_positions(workspace, drafting, derivation.entry, query, feeds)
+    entry = following.with_positions(workspace, drafting, derivation.entry, query, feeds, mode == "append")
     if computed.refresh == "skipped":
         return derivation.skipped(drafting, entry, computed, feeds)
     slice_: Whole | Matching | None = computed.slice if mode == "replace" else None

@@ -167,6 +167,18 @@ def test_frames_get_every_row_again_when_a_parameter_or_a_module_changes(local):
     assert local.rows("staging.t", "n") == [(3,), (6,)]
 
 
+def test_frames_get_every_row_again_when_a_table_that_they_look_up_changes(local):
+    source(local, [(1, "a", 1), (2, "b", 2)])
+    handed = []
+    for rate in (1, 1, 10):
+        local.publish("write", "raw.rates", [{"rate": rate}])
+        stage = kit.stage("staging/t")
+        handed.append(scored(stage, rate=stage.table("raw.rates").rate.max().execute()))
+        stage.publish()
+
+    assert (handed, local.rows("staging.t", "n")) == ([2, 0, 2], [(10,), (20,)])
+
+
 SCRIPT = """
 import kit
 stage = kit.stage("staging/t")

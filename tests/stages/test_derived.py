@@ -315,6 +315,9 @@ def test_reconcile_finds_and_mends_edits_made_outside_the_kit(local):
         "select g, sum(n) as n from raw.t group by rollup (g)",
         "select id, sum(n) over w as a, count(*) over (partition by n) as b from raw.t window w as (partition by g)",
         "select id, n in (select n from raw.t where id = 1) as same from raw.t",
+        "select n from raw.t where id = 2 union select 9 intersect select id + 9 from raw.t",
+        "select a.id, c.n from raw.t a, (select n as id from raw.t) b left join raw.t c using (id) where a.id = 0",
+        "select a.id, b.id as other from raw.t a join raw.t b on a.n = b.id is true",
         "select geomean(n + 1) as mean from raw.t",
         "select to_json(t)::varchar as row from raw.t t",
         "with recursive up(n) as (select min(n) from raw.t union all select n + 1 from up where n < 3) from up",
@@ -341,3 +344,10 @@ def test_another_limit_on_a_union_is_another_query(local):
     query = "select id from raw.orders union all select id from raw.orders order by id limit {}"
 
     assert [derive(query.format(limit)).rows for limit in (2, 3)] == [2, 3]
+
+
+def test_a_test_of_a_comparison_means_what_it_does_in_duckdb(local):
+    orders(local)
+    derive("select id from raw.orders where id = nullif(cents / 100, 3) is not true")
+
+    assert local.rows("staging.t") == [(3,)]

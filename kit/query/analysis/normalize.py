@@ -14,6 +14,8 @@ from kit.query.translate.binder import UnknownError, qualified
 from kit.query.translate.functions import kind_of
 from kit.query.translate.nodes import Node
 
+_JOIN_WORDS = ("kind", "side", "method", "on", "using")
+
 
 def normalized(tree: Node, dialect: Dialect, shape_of: Callable[[str], Shape | None]) -> Node:
     """`tree` is used up."""
@@ -22,6 +24,10 @@ def normalized(tree: Node, dialect: Dialect, shape_of: Callable[[str], Shape | N
             table.replace(exp.Subquery(this=table.this.this, alias=table.args["alias"]))
     for select in list(tree.find_all(exp.Select)):
         eliminate_window_clause(select)
+        joins = select.args.get("joins") or ()
+        commas = [at for at, join in enumerate(joins) if not any(map(join.args.get, _JOIN_WORDS))]
+        if commas and any(join.args.get("using") for join in joins[commas[0] :]):
+            raise UnprovenError("it has USING after a comma")  # sqlglot would look left of the comma
     for node in tree.find_all(exp.Coalesce):
         node.meta["written"] = True
     for name in tree.find_all(exp.Identifier):

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import sqlglot
 from sqlglot import exp
 
 from kit.engines.dialect import Dialect
@@ -17,6 +16,7 @@ from kit.query.inputs import UnprovenError
 from kit.query.translate.compiler import render
 from kit.query.translate.functions import impurity
 from kit.query.translate.nodes import Node, table_of
+from kit.query.translate.parsing import parse
 
 
 @dataclass
@@ -99,7 +99,7 @@ def with_views(tree: Node, dialect: Dialect, definition: Callable[[str], str | N
     own = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     for table in list(tree.find_all(exp.Table)):
         if (name := table_of(table)) and name not in own and (select := definition(name)):
-            inner = with_views(sqlglot.parse_one(select, read=dialect.engine), dialect, definition)
+            inner = with_views(parse(select, dialect.engine)[0], dialect, definition)
             alias = table.args.get("alias") or exp.TableAlias(this=table.this)
             table.replace(exp.Subquery(this=inner, alias=alias))
     return tree

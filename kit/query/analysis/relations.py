@@ -185,6 +185,8 @@ class Builder:
             return self.relation(query.this, ctes)
         if not isinstance(query, exp.SetOperation):
             raise UnprovenError(f"its {query.key} cannot be traced")
+        if isinstance(query, exp.Intersect) and isinstance(query.this, exp.Union | exp.Except):
+            raise UnprovenError("it has an INTERSECT without brackets")  # which sqlglot ranks wrongly
         sides = self.relation(query.this, ctes), self.relation(query.expression, ctes)
         operator = query.key.upper() + ("" if query.args.get("distinct") else " ALL")
         pairs = zip(sides[0].columns, sides[1].columns, strict=False)
@@ -305,6 +307,8 @@ class Builder:
         for test in tests:
             if not isinstance(test, exp.EQ | exp.NullSafeEQ):
                 continue
+            if any(isinstance(side, exp.Predicate | exp.Not) for side in (test.this, test.expression)):
+                continue  # without brackets, an engine may rank them otherwise
             null_safe, sides = isinstance(test, exp.NullSafeEQ), {}
             for value in (test.this.unnest(), test.expression.unnest()):
                 alias, *more = aliases_in(value) or {""}

@@ -9,8 +9,6 @@ from sqlglot import ErrorLevel, UnsupportedError, exp
 from kit.engines.dialect import Dialect
 from kit.query.translate.nodes import SPLICE, Node, drop_layers, list_tuples, spliced, table_of
 
-__all__ = ["list_tuples", "make_compiler", "render"]
-
 _IN_UTC = "due to timezone handling"  # sqlglot's warning does not apply: every session is in UTC
 
 

@@ -46,3 +46,12 @@ def list_tuples(tree: Node) -> None:
         for key, parts in list(node.args.items()):
             if isinstance(parts, tuple):
                 node.set(key, [part.copy() if isinstance(part, exp.Expr) else part for part in parts])
+
+
+def sort_sets(tree: Node) -> None:
+    """A Python set has another order in each process, which would make the same query a new one."""
+    for node in tree.find_all(exp.Star, exp.In):
+        part = "except_" if isinstance(node, exp.Star) else "expressions"
+        items = node.args.get(part) or ()
+        if items and all(isinstance(item, exp.Column | exp.Identifier | exp.Literal) for item in items):
+            node.set(part, sorted(items, key=lambda item: item.name))

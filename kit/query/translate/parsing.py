@@ -13,6 +13,7 @@ _AS_WRITTEN = re.compile(
     r"(try_)?to_(char|varchar|date|time\w*|double|boolean)|date|initcap|regexp_\w+", re.IGNORECASE
 )
 _MARK = "KIT_WRITTEN_"
+_COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE)
 
 
 def parse(text: str, dialect: str) -> list[Node]:
@@ -32,6 +33,8 @@ def parse(text: str, dialect: str) -> list[Node]:
     for statement in statements:
         for remainder in reversed(list(statement.find_all(exp.Mod, bfs=False))):
             _bind_tightly(remainder)
+        for comparison in list(statement.find_all(*_COMPARISONS)) if dialect == "duckdb" else ():
+            _compare_first(comparison)
     return statements
 
 
@@ -48,3 +51,13 @@ def _bind_tightly(remainder: Node) -> None:
         remainder.replace(outer.pop())
         remainder.set("expression", outer.left.pop())
         outer.set("this", remainder)
+
+
+def _compare_first(comparison: Node) -> None:
+    """sqlglot reads `a = b IS NOT TRUE` as `a = (b IS NOT TRUE)`. DuckDB tests the comparison."""
+    outer = comparison.right
+    test = outer.this if isinstance(outer, exp.Not) else outer
+    if isinstance(test, exp.Is | exp.NullSafeEQ | exp.NullSafeNEQ):
+        comparison.replace(outer.pop())
+        comparison.set("expression", test.this.pop())
+        test.set("this", exp.Paren(this=comparison))
