@@ -26,6 +26,7 @@ _COLUMN_LISTS = ("key", "by", "track", "cluster_by")
 _FLAGS = ("allow_empty", "deletes", "transient")
 _KNOWN = (*_OWN, *_COLUMN_LISTS, *_FLAGS, "references", "mode", "at")
 _JINJA = re.compile(r"\{\{\s*\w+[.(]|\{%-? ")
+_MISREAD = re.compile(r"yes|no|on|off|[-+]?0[0-7]+|[1-9]\d*(:[0-5]?\d)+", re.IGNORECASE)  # by YAML
 _REFERENCE = re.compile(r"(\w+)\s*->\s*(\w+\.\w+\.\w+)")
 
 
@@ -156,6 +157,8 @@ class Model:
         try:
             yield
         except KitError as error:
+            if bare := re.search(r"Table with name (\w+) does not exist", error.cause):
+                error.cause = f"There is no table or CTE {bare[1]!r}. Name a table as layer.table."
             quoted = re.findall(r"""["']([\w.]+)["']|\b(\w+\.\w+)""", error.cause)
             names = ["".join(forms) for forms in quoted if "".join(forms) != self.table]
             self._locate(error, next(filter(None, map(self.line_with, names)), None))
@@ -256,6 +259,12 @@ def _defaults(text: str) -> dict[str, Any]:
     import yaml
 
     with suppress(yaml.YAMLError):
+        for token in yaml.scan(mapping):
+            if isinstance(token, yaml.ScalarToken) and token.plain and _MISREAD.fullmatch(token.value):
+                raise ConfigError(
+                    f"YAML reads {token.value} as {yaml.safe_load(token.value)!r}.",
+                    next_step="Put it in quotes if it is text, or write it as true, false or a plain number.",
+                )
         if all(str(name).isidentifier() for name in yaml.safe_load(mapping)):
             return yaml.safe_load(mapping)
     raise ConfigError('Write the defaults as in `-- params: rate = 1.25, region = "eu", start = 2024-03-01`.')

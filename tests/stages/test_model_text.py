@@ -50,3 +50,19 @@ def test_modules_are_found_however_a_notebook_loads_them(local):
     assert {project.relative(file) for file in project_modules(project, project.notebook("staging/a"))} == {
         *used
     }
+
+
+def test_a_table_named_without_its_layer_gets_that_advice(local):
+    local.write("notebooks/staging/a.sql", "select id\nfrom orders")
+
+    with pytest.raises(kit.KitError, match=r"line 2: There is no table or CTE 'orders'.*layer\.table"):
+        kit.testing.run("staging/a", {"raw.orders": [{"id": 1}]})
+
+
+@pytest.mark.parametrize("value", ["NO", "0123", "12:30"])
+def test_a_default_that_yaml_would_change_needs_quotes(local, value):
+    project = load_project()
+
+    assert parse_model(project, f"-- params: a: '{value}'\nselect :a", "a.sql").defaults == {"a": value}
+    with pytest.raises(kit.ConfigError, match=f"line 1: YAML reads {value} as"):
+        parse_model(project, f"-- params: a: {value}\nselect :a", "a.sql")
