@@ -38,12 +38,13 @@ def store(project: Project, target: Target, record: Run) -> list[str]:
                     warehouse.rows(f"DELETE FROM {sql.table(table)} WHERE run_id IN ({ids})")
                 if rows:
                     warehouse.insert(table, rows)
-        # The warehouse remembers the night before even where the machine does not.
-        before = warehouse.rows(
+        # For a recovery's alert: the warehouse remembers the last night even where the machine does not.
+        last = (
             f"SELECT stage, status FROM {sql.table('_kit.stage_runs')} "
             f"WHERE run_id < {sql.literal(record.id)} AND status IN ('succeeded', 'failed', 'interrupted') "
             "AND reconcile IS NULL QUALIFY ROW_NUMBER() OVER (PARTITION BY stage ORDER BY run_id DESC) = 1"
         )
+        before = warehouse.rows(last) if project.alerts.urls else []
     for run in runs:
         run.in_warehouse = True
         run.save()
