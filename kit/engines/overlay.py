@@ -108,7 +108,7 @@ class Overlay(Warehouse):
             if change[1] == "DELETE FROM" and table.startswith("_kit.undo__") and table not in self.copies:
                 return "SELECT 1"  # old rows need not expire
             if not _HARMLESS.match(sql):
-                self._copy(table)
+                self._make_copy(table)
         sql = self._renamed(
             sql, lambda name: self.dialect.table(self._place(name)) if name in self.copies else None
         )
@@ -116,7 +116,7 @@ class Overlay(Warehouse):
             raise NotPlannedError(f"It runs a statement ({sql.split()[0]}) that could change the target.")
         return sql
 
-    def _copy(self, table: str) -> None:
+    def _make_copy(self, table: str) -> None:
         """Make the name mean a copy from now on. Where the target has no such table, the caller makes it."""
         if table in self.copies:
             return
@@ -163,7 +163,7 @@ class Overlay(Warehouse):
         if has == physical(wanted):
             return
         if has is not None:
-            self._copy(table)
+            self._make_copy(table)
         super().reshape(self._place(table), has, wanted, verify, transient=True)
         self.copies.add(table)
 
@@ -183,7 +183,7 @@ class Overlay(Warehouse):
     ) -> list[str]:
         """The same refusals as in a run. A copy has its table's policies, and is probed in its place."""
         for table in compared:
-            self._copy(table)
+            self._make_copy(table)
         super().check_policies(
             {self._place(name) if name in self.copies else name: lost for name, lost in altered.items()},
             {self._place(name): shape for name, shape in compared.items()},

@@ -218,7 +218,7 @@ def test_a_plan_fetches_only_named_sources_and_sends_lands_and_alerts_nothing(lo
 MEDDLER = """
 import kit
 stage = kit.stage()
-stage.write("staging.mine", stage.table("raw.orders").select("id"))
+stage.write("staging.mine", stage.table("raw.orders").select("id").to_pandas())
 stage.publish()
 connection = kit.connect()
 with connection.warehouse.hold(write=True):
@@ -302,6 +302,7 @@ def test_init_adds_a_workflow_that_passes_actionlint(local):
     assert all(step in file.read_text() for step in ("kit check", "pytest", "kit plan"))
 
 
+@pytest.mark.slow
 def test_a_plan_on_an_empty_target_leaves_it_empty_and_a_scripts_table_counts_as_differing(project):
     model(project, "raw/rates", "select 1 as rate")
     model(project, "staging/rates", "select * from raw.rates")

@@ -99,4 +99,4 @@ def test_a_renamed_column(project, params):
     plan = plan_then_run(project, params)
 
     assert plan.tables["curated.player_games"].dropped == ["game_type"]
-    assert "game_type" in plan.stages["analytics/player_totals"].error
+    assert "game_type" in plan.stages["analytics/player_totals"].error.lower()

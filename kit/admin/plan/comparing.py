@@ -36,7 +36,7 @@ def review_stages(
 ) -> Plan:
     """`last` has the results of the checks that ran after the last stage."""
     before, after, plan = selection.catalog, connection.catalog(), Plan(record.target)
-    results, receipts = {}, dict[str, TableReceipt]()
+    results, receipts = dict[str, Any](), dict[str, TableReceipt]()
     for name in selection.tasks:
         stage, reason = record.stages.get(name), selection.reasons.get(name, "")
         if stage and stage.status != "reused":

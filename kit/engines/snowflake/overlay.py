@@ -32,12 +32,12 @@ class SnowflakeOverlay(Overlay, SnowflakeWarehouse):
         with self._commit_lock, super().transaction():
             yield
 
-    def _copy(self, table: str) -> None:
+    def _make_copy(self, table: str) -> None:
         with self._lock:
             if interrupts := self._in_transaction and table not in self.copies:
                 self.rows("COMMIT")
                 self._in_transaction = False
-            super()._copy(table)
+            super()._make_copy(table)
             if interrupts:
                 self.rows("BEGIN")
                 self._in_transaction = True
