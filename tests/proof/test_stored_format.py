@@ -99,21 +99,68 @@ def test_runs_carry_on_from_the_cursors_and_rebuild_a_table_at_most_once(stored,
     carry_on(stored, server, tmp_path, {"rebuilt"} if stored.format == 1 else {"rebuilt", "incremental"})
 
 
+def copy_database(source, copy):
+    """Every table of one connection's database to another's, with its types, and then the views."""
+    tables = {}
+    for schema, table, column, type_, precision, scale in source.execute(
+        "SELECT TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME, DATA_TYPE, NUMERIC_PRECISION, NUMERIC_SCALE "
+        "FROM INFORMATION_SCHEMA.COLUMNS WHERE TABLE_SCHEMA IN ('_KIT', 'RAW', 'STAGING', 'CURATED') "
+        "ORDER BY ORDINAL_POSITION"
+    ).fetchall():
+        columns = tables.setdefault(f"{schema}.{table}", {})
+        columns[column] = f"NUMBER({precision}, {scale})" if type_ == "NUMBER" else type_
+    entries = source.execute("SELECT entry FROM _kit.versions ORDER BY commit_id").fetchall()
+    views = {
+        e["name"].upper(): e["definition"] for (text,) in entries if "definition" in (e := json.loads(text))
+    }
+    for schema in {table.partition(".")[0] for table in tables}:
+        copy.execute(f"CREATE SCHEMA {schema}")
+    for table in tables.keys() - views.keys():
+        columns = tables[table]
+        copy.execute(
+            f"CREATE TABLE {table} ({', '.join(f'{json.dumps(c)} {t}' for c, t in columns.items())})"
+        )
+        row = ", ".join("PARSE_JSON(%s)" if t == "VARIANT" else f"CAST(%s AS {t})" for t in columns.values())
+        if rows := source.execute(f"SELECT * FROM {table}").fetchall():
+            select = " UNION ALL ".join([f"SELECT {row}"] * len(rows))
+            copy.execute(f"INSERT INTO {table} {select}", [value for one in rows for value in one])
+    for view, definition in views.items():
+        copy.execute(f"CREATE VIEW {view} AS {definition}")
+
+
 @pytest.mark.slow
-def test_a_snowflake_database_of_the_first_release_carries_on(local, snowflake_target, server, tmp_path):
-    code = subprocess.run(["git", "archive", FIRST_RELEASE, "kit"], cwd=REPOSITORY, capture_output=True)
+def test_a_snowflake_database_of_the_first_release_carries_on(
+    local, emulator, snowflake_target, server, tmp_path, request
+):
+    """That release reads INFORMATION_SCHEMA, which only its own emulator has. So the database is made there."""
+    from snowflake.connector import connect
+
+    code = subprocess.run(
+        ["git", "archive", FIRST_RELEASE, "kit", "tests"], cwd=REPOSITORY, capture_output=True
+    )
     if code.returncode:
         pytest.skip(f"needs the commit {FIRST_RELEASE}")
     with tarfile.open(fileobj=BytesIO(code.stdout)) as packed:
-        packed.extractall(tmp_path / "released", filter="data")
+        packed.extractall(released := tmp_path / "released", filter="data")
+    first = runpy.run_path(str(released / "tests/snowflake_fixtures.py"))["Emulator"]()
+    request.addfinalizer(first.stop)
     unpack(local, 1)
     shutil.rmtree(local.root / ".kit")
-    local.configure(targets={"dev": snowflake_target()})
+    local.configure(targets={"dev": (target := snowflake_target())})
     server.routes["*"] = api = shop.Api()
-    for day in DAYS:
-        api.shop = SHOPS[day]
-        done = local.kit("run", env={"SHOP_URL": server.url, "PYTHONPATH": str(tmp_path / "released")})
-        assert done.returncode == 0, done.stdout + done.stderr
+    environment = {
+        "SHOP_URL": server.url,
+        "PYTHONPATH": str(released),
+        "SNOWFLAKE_CONNECTIONS": first.connections(),
+    }
+    with connect(**first.settings) as old, connect(**emulator.settings, database=target["database"]) as new:
+        old.cursor().execute(f"CREATE DATABASE {target['database']}")
+        for day in DAYS:
+            api.shop = SHOPS[day]
+            done = local.kit("run", env=environment)
+            assert done.returncode == 0, done.stdout + done.stderr
+        old.cursor().execute(f"USE DATABASE {target['database']}")
+        copy_database(old.cursor(), new.cursor())
 
     assert kit.connect().warehouse.value("SELECT format_version FROM _kit.head") == 1
     expect_day(local, DAYS[1])
