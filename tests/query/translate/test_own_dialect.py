@@ -89,3 +89,23 @@ def test_types_come_without_ibis_or_arrow_in_threads_and_after_a_fork():
         assert not {"ibis", "pyarrow"} & sys.modules.keys()
     """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "epoch(timestamp '2024-01-10' - date_add(timestamp '2024-01-01', interval 1 day))",
+        "date_add(date_add(date '2024-01-01', 1), 2)",
+        "true is not true is null",
+        "null is not null > true",
+        "1 = null is not true",
+        "jaro_winkler_similarity('abc', 'ABC', 0.5)",
+        "list_reverse_sort([1, null, 2], 'NULLS FIRST')",
+    ],
+)
+def test_what_sqlglot_would_write_back_otherwise_keeps_its_value(value):
+    query = f"select {value} as v"
+
+    assert (
+        run(translate(query, "duckdb", "duckdb", SHAPES.get, portable=False)) == duckdb.sql(query).fetchall()
+    )
