@@ -13,6 +13,7 @@ import psutil
 
 from kit.engines import open_warehouse
 from kit.engines.catalog import Catalog
+from kit.engines.overlay import SCRATCH
 from kit.project.config import load_project
 from kit.stages.connection import Connection
 from tests.proof import checks, shop
@@ -176,8 +177,8 @@ class Episode(ExitStack):
         if self.standing_orders["engine"] == "duckdb":
             return found | {(self.root / ".kit/dev.duckdb").stat().st_mtime_ns}
         with closing(open_warehouse(project, project.target())) as warehouse:
-            objects = warehouse.show(f"TERSE OBJECTS IN DATABASE {warehouse.database}")
-        return found | {(one["schema_name"], one["name"]) for one in objects if "WORK_" not in one["name"]}
+            warehouse.schemas = (*warehouse.schemas, SCRATCH)
+            return found | set(warehouse.shapes())
 
     @contextmanager
     def _holding(self, when):

@@ -22,7 +22,6 @@ from unittest import mock
 
 from kit import gates
 from kit.engines.duckdb.file import DatabaseFile
-from kit.engines.entries import update
 from kit.project.errors import WarehouseError
 from kit.stages import Stage, magic
 
@@ -46,7 +45,7 @@ class Saboteur:
         self.control = Path(os.environ["PROOF_CONTROL"])
         self.orders = json.loads((self.control / "orders.json").read_text())
         self.fault, self.stage, self.phase, self.seen = self.orders.get("fault"), None, None, Counter()
-        _wrap(gates, "judge", self._judging)
+        _wrap(gates, "judge_all", self._judging)
         _wrap(Stage, "publish", self._publishing)
         if self.orders["engine"] == "duckdb":
             from kit.engines.duckdb.warehouse import DuckDBWarehouse as Warehouse
@@ -217,12 +216,11 @@ def _table_by_table(warehouse):
 def _blind_to_edits(warehouse):
     from kit.stages.derived import Derivation
 
-    def with_the_stored_digest(changed_inputs, self):
-        if self.stored:
-            self.entry = update(self.entry, query=self.stored.query)
-        return changed_inputs(self)
-
-    _wrap(Derivation, "_changed_inputs", with_the_stored_digest)
+    _wrap(
+        Derivation,
+        "_define",
+        lambda define, self, *rest: self.stored.query if self.stored else define(self, *rest),
+    )
 
 
 def _no_undo_log(warehouse):
