@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -7,6 +8,7 @@ from tests.offline import OFFLINE
 from tests.support import Project, Server
 
 os.environ.update(OFFLINE)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 
 pytest_plugins = ["tests.snowflake_fixtures"]
 

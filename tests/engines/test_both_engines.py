@@ -130,7 +130,7 @@ def test_a_query_fails_with_the_kits_message_only_where_reached(warehouse):
     )
 
     assert warehouse.rows(f"SELECT {field} FROM {relation} WHERE n = 0") == [(1,)]
-    with pytest.raises(WarehouseError, match=r"bad value$"):
+    with pytest.raises(WarehouseError, match=r"bad value(\nQuery id: \S+)?$"):
         column(warehouse, field, relation)
 
 

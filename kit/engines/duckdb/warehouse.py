@@ -2,12 +2,13 @@
 
 import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from decimal import Context, Decimal
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 import msgspec
@@ -21,6 +22,7 @@ from kit.project.errors import WarehouseError
 if TYPE_CHECKING:
     import pyarrow as pa
 
+Result = TypeVar("Result")
 CATALOG = "kit_warehouse"
 ROW_GROUP = 122_880  # the rows that DuckDB stores together
 _STORAGE = "(STORAGE_VERSION 'v1.5.0')"  # DuckDB 1.5 cannot open a file in DuckDB 2's own format
@@ -182,6 +184,8 @@ class DuckDBWarehouse(Warehouse):
             harmless = _HARMLESS.match(sql)
             if not harmless:
                 self.epoch = object()
+            if sql.startswith(f"CREATE TABLE {_WORK}"):
+                return self._interruptible(sql, lambda connection: connection.execute(sql).fetchall())
             if harmless or self._shapes is None or not _DDL.match(sql):
                 return self._connection_for(sql).execute(sql).fetchall()
             shapes, self._shapes = self._shapes, None
@@ -191,6 +195,17 @@ class DuckDBWarehouse(Warehouse):
                     shapes, changed[1], changed[2], sql.startswith("DROP")
                 )
             return found
+
+    def _interruptible(self, sql: str, run: Callable[[duckdb.DuckDBPyConnection], Result]) -> Result:
+        """Run a user's query, which may never end, on a thread. DuckDB 2 often misses Ctrl-C while it waits."""
+        connection = self._connection_for(sql)
+        with ThreadPoolExecutor(1) as thread:
+            query = thread.submit(run, connection)
+            try:
+                return query.result()
+            finally:
+                while not wait([query], 0.02).done:
+                    connection.interrupt()
 
     def _with_current_shape(
         self, shapes: dict[str, Shape], schema: str, name: str, dropped: bool
@@ -205,7 +220,7 @@ class DuckDBWarehouse(Warehouse):
 
     def arrow(self, sql: str) -> "pa.Table":
         with self.hold(), self._errors():
-            table = self._connection_for(sql).sql(sql).to_arrow_table()
+            table = self._interruptible(sql, lambda connection: connection.sql(sql).to_arrow_table())
         return table.rename_columns([name.lower() for name in table.column_names])
 
     def batches(self, sql: str) -> Iterator["pa.RecordBatch"]:

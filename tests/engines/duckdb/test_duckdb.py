@@ -1,8 +1,10 @@
 """What only DuckDB has: a file to lock, and this machine's memory."""
 
 import os
+import signal
 import subprocess
 import sys
+import threading
 from itertools import count
 
 import duckdb
@@ -109,3 +111,17 @@ def test_stages_share_one_warehouse_while_asked_to(local):
 
     assert kit.connect().warehouse is not warehouse
     assert local.rows("raw.a") == local.rows("raw.b") == [(1,)]
+
+
+@pytest.mark.parametrize("call", ["materialize", "arrow"])
+def test_ctrl_c_stops_a_query_that_would_not_end(local, call):
+    warehouse = kit.connect().warehouse
+    numbers = warehouse.materialize("SELECT i FROM range(20000) AS r(i)")
+    for _ in range(4):  # DuckDB itself misses about every second one
+        threading.Timer(0.2, signal.pthread_kill, (threading.main_thread().ident, signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            getattr(warehouse, call)(
+                f"SELECT sum(a.i * b.i % 7 + c.i) FROM {numbers} a, {numbers} b, {numbers} c"
+            )
+
+    assert warehouse.rows(f"SELECT count(*) FROM {numbers}") == [(20000,)]
