@@ -8,6 +8,7 @@ import ibis
 
 from kit.query.translate.sql import translate
 from kit.runs.notebooks.kernel import ENGINES, WARM
+from kit.stages import derived
 
 OURS = ("tests.proof.runs", "tests.proof.reader", "tests.proof.sabotage")
 
@@ -20,6 +21,7 @@ for module in (
     *OURS,
 ):
     import_module(module)
+derived.SMALL = 0  # so that faults strike incremental refresh on Snowflake too
 table = ibis.table({"n": "int64"}, "t")
 ibis.to_sql(table.filter(table.n > 1).group_by("n").agg(m=table.n.sum()), dialect="duckdb")
 translate("SELECT MAX(n) AS n FROM raw.t", "duckdb", "duckdb", lambda name: {"n": "int64"})
