@@ -17,14 +17,14 @@ from tests.offline import OFFLINE
 
 HERE = Path(__file__).parent
 DOCS, KEPT = HERE.parent / "docs", HERE / "results.json"
-KEPT_SCALES = (1, 10)  # the page has a table for each
+KEPT_SCALES = (1, 5)  # the page has a table for each
 TOPICS = sorted(file.stem.removeprefix("bench_") for file in HERE.glob("bench_*.py"))
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("topics", nargs="*", help=f"default: {', '.join(TOPICS)}")
-    parser.add_argument("--scale", type=float, default=1, help="times the usual size; 1 and 10 write docs/")
+    parser.add_argument("--scale", type=float, default=1, help="times the usual size; 1 and 5 write docs/")
     parser.add_argument("--rounds", type=int, default=1, help="keep the round with the median ratio")
     arguments = parser.parse_args()
     os.environ.update(OFFLINE)

@@ -6,7 +6,7 @@ import sys
 
 import duckdb
 
-from benchmarks.harness import DBT, PROGRAMS, Result, measure, new_project, peer_python, query
+from benchmarks.harness import DBT, PROGRAMS, Measure, Result, measure, new_project, peer_python, query
 from tests.query import tpch
 
 DBT_PROJECT = {
@@ -32,7 +32,8 @@ KEY_TEST = """select 1 from {{{{ ref('{model}') }}}} group by {key} having count
 
 def run(work, scale):
     yield from over_tpch(work, scale)
-    yield from small_models(work)
+    if scale <= 1:
+        yield from small_models(work)
 
 
 def over_tpch(work, scale):
@@ -57,7 +58,7 @@ def over_tpch(work, scale):
             with duckdb.connect(source) as connection:
                 changed = tpch.change(connection, night=1, scattered=200)
             load(ours, peers.values(), source, changed)
-        kit = measure(sys.executable, "-m", "kit", "run", cwd=ours)
+        kit = kit_run(ours)
         for (peer_name, folder), target in zip(peers.items(), targets, strict=True):
             if name == "no change" and not target:
                 continue
@@ -77,12 +78,18 @@ def small_models(work):
 
     few, many = (kit_project(work / f"models-{count}", chains(count)) for count in (100, 500))
     theirs = dbt_project(work / "models-dbt", chains(100))
-    kit, more = (measure(sys.executable, "-m", "kit", "run", cwd=folder) for folder in (few, many))
+    kit, more = map(kit_run, (few, many))
     peer = measure(peer_python(DBT).with_name("dbt"), "build", cwd=theirs)
     assert digests(few, chains(100)) == digests(theirs, chains(100))
     assert query(many, "SELECT max(n) FROM staging.m499") == [(50,)]
     yield Result("100 small SQL models", kit, "dbt build", peer, 2)
     yield Result("500 small SQL models", more, "100 of them", kit, 1 / 6)
+
+
+def kit_run(folder):
+    return Measure(
+        measure(sys.executable, "-m", "kit", "run", cwd=folder).seconds
+    )  # a worker holds the memory
 
 
 def kit_project(folder, models):

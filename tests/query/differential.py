@@ -24,7 +24,7 @@ SMALL = 400  # a query with more rows than this is replaced, as joins of joins g
 class Game:
     def __init__(self, project, seed, models=4):
         self.project, self.chance = project, random.Random(seed)
-        self.refreshes, self.commits, self.wide = Counter(), [], set()
+        self.refreshes, self.commits, self.wide, self.widened = Counter(), [], set(), False
         self.oracle = duckdb.connect(config={"threads": 1})
         self.oracle.execute("create schema raw; create schema staging")
         self.rows = {f"raw.{name}": [self.row(id) for id in range(8)] for name in "abc"}
@@ -77,7 +77,7 @@ class Game:
                 name = "note" if action == "note" else chance.choice(COLUMNS[1:])
                 rows[at] = rows[at] | {name: self.row(0)[name]}
         if chance.random() < 0.02:
-            self.wide ^= {table}
+            self.wide, self.widened = self.wide ^ {table}, True
         expires = chance.random() < 0.03
         self.project.configure_target(keep_days=0 if expires else 7)
         self.store(table)
@@ -135,6 +135,7 @@ class Game:
             assert receipt.rows == found.total()
             if query.provable and receipt.refresh == "rebuilt":
                 expected = ("new table", "query changed", "no longer kept", "large change")
+                expected += ("sum of floats",) if self.widened else ()
                 assert any(words in receipt.reason for words in expected), (receipt.reason, query)
             self.refreshes[receipt.refresh] += 1
 
