@@ -1,6 +1,7 @@
 """Run the benchmarks beside their peers, and write the table and chart in docs/."""
 
 import argparse
+import compileall
 import json
 import os
 import platform
@@ -28,6 +29,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=1, help="keep the round with the median ratio")
     arguments = parser.parse_args()
     os.environ.update(OFFLINE)
+    compileall.compile_dir(HERE.parent / "kit", quiet=1)  # as an install does, and as the peers are
     for topic in arguments.topics or TOPICS:
         rounds = [play(topic, arguments.scale) for _ in range(arguments.rounds)]
         if arguments.scale in KEPT_SCALES:

@@ -96,6 +96,10 @@ class Warehouse(ABC):
     def materialize(self, select: str) -> str:
         """Run a query once, into a work relation."""
 
+    def unordered(self) -> AbstractContextManager[Any]:
+        """Inside, a query's rows may be kept in any order."""
+        return nullcontext()
+
     @abstractmethod
     def release(self, relations: Iterable[str]) -> None:
         """Drop work relations."""

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Literal
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 LARGE_SHARE = 0.2  # of the largest table that a query reads; past it, a rebuild is quicker
 SMALL = 100_000  # rows; below this a remote warehouse rebuilds, which takes far fewer statements
+MANY_BLOCKS = 1_000_000  # rows; past this, keeping them in order is dear
 UNCHANGED_INPUTS = "nothing changed"
 # These judge a row by the table's other rows.
 _ACROSS_ROWS = ("be_unique", "z_scores", "be_increasing", "be_decreasing", "unexpected_rows", "query")
@@ -189,14 +191,15 @@ class Derivation(Generic[Entry]):
         return self.drafted(drafting, pending, computed, feeds)
 
     def everything(self) -> str:
-        plan = self.plan
-        if not (
-            plan and plan.columns and plan.columns.broke_ties and not (plan.unproven or self.unversioned)
-        ):
-            return self.query.evaluate(self.warehouse)
-        # A later refresh must break ties as this one does.
-        select = plan.whole(lambda scan: self.workspace.rows_of(scan.name))
-        return self.warehouse.materialize(self.query.over(self.warehouse, select))
+        plan, query = self.plan, self.query
+        if not (plan and plan.columns) or plan.unproven or self.unversioned:
+            return query.evaluate(self.warehouse)
+        select = query.select
+        if plan.columns.broke_ties:  # a later refresh must break them as this one does
+            select = query.over(self.warehouse, plan.whole(lambda scan: self.workspace.rows_of(scan.name)))
+        is_large = plan.columns.facts[plan.columns.root].rows > MANY_BLOCKS
+        with self.warehouse.unordered() if is_large and plan.is_unordered else nullcontext():
+            return self.warehouse.materialize(select)
 
     def _changed_inputs(self) -> list[str]:
         """Raises UnprovenError where the table is to be rebuilt whatever they are."""

@@ -277,6 +277,16 @@ class DuckDBWarehouse(Warehouse):
     def materialize(self, select: str) -> str:
         return self._create("TABLE", select)
 
+    @contextmanager
+    def unordered(self) -> Iterator[None]:
+        """Kept in order, rows fill their blocks unevenly, and the next checkpoint writes them all again."""
+        with self.hold():
+            self.connection.execute("SET preserve_insertion_order = false")
+            try:
+                yield
+            finally:
+                self.connection.execute("RESET preserve_insertion_order")
+
     def _create(self, kind: str, select: str) -> str:
         relation = f'{_WORK}{next(self._numbers)}"'
         try:

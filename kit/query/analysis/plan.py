@@ -53,6 +53,14 @@ class Plan:
         )
         return bool(relations) and all(simple) and len(self.unchanged) == len(self.origins)
 
+    @property
+    def is_unordered(self) -> bool:
+        """Whether it neither sorts its rows nor has a value that their order may decide."""
+        assert self.columns
+        facts = self.columns.facts
+        sorts = any(isinstance(one, Select) and one.tree.args.get("order") for one in facts)
+        return not sorts and not any(one.unstable or one.unstable_rows for one in facts.values())
+
     def whole(self, scan: Callable[[Scan], str]) -> str:
         """The SELECT of all its rows, given that of each table."""
         assert self.columns
