@@ -1,5 +1,6 @@
 """What a draft would do to its table: the rows to add and the rows to remove."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kit.engines import is_remote
@@ -177,10 +178,14 @@ def _within_reach(sql: Dialect, draft: Draft, old: str, wide: Shape) -> str:
         groups = ", ".join(sql.convert(sql.name(own), type_, wide[name]) for (own, type_), name in typed)
         incoming = f"SELECT {sql.names(part.columns)} FROM {rows} AS n"
         pooled = f"{incoming} UNION SELECT {groups} FROM {part.relation} AS m"
-        return f"SELECT o.* FROM {old} AS o JOIN ({pooled}) AS g ON {equal(sql, part.columns, 'o', 'g')}"
-    near, first = old, sql.name(draft.key[0])
-    if draft.key[1:]:  # DuckDB narrows a scan far better by one column than by several
-        near = f"(SELECT * FROM {old} AS o WHERE {first} IN (SELECT {first} FROM {rows} AS n))"
-    keyed = f"(SELECT o.* FROM {near} AS o JOIN {rows} AS n ON {equal(sql, draft.key, 'o', 'n')})"
+        return _with_keys(sql, old, f"({pooled})", part.columns)
+    keyed = f"({_with_keys(sql, old, rows, draft.key)})"
     parts = in_slice(sql, old, wide, part), in_slice(sql, keyed, wide, part, inside=False)
     return " UNION ALL ".join(f"SELECT * FROM {one} AS p" for one in parts)
+
+
+def _with_keys(sql: Dialect, old: str, keys: str, columns: Sequence[str]) -> str:
+    if columns[1:]:  # DuckDB narrows a scan far better by one column than by several
+        first = sql.name(columns[0])
+        old = f"(SELECT * FROM {old} AS o WHERE {first} IN (SELECT {first} FROM {keys} AS n))"
+    return f"SELECT o.* FROM {old} AS o JOIN {keys} AS n ON {equal(sql, columns, 'o', 'n')}"
