@@ -57,10 +57,10 @@ def verify(ours, theirs, start, end):
             )
             one, other = (both.sql(f"select {columns} from {side}.{table}") for side in ("kit", "peer"))
             assert len(one) and not len(one.except_(other)) and not len(other.except_(one)), table
-        games, plays, goals, points = both.sql(
+        [(games, plays, goals, points)] = both.sql(
             "select (select count(*) from kit.raw.games), count(*), count(*) filter (kind = 'goal'),"
             " (select sum(points) from kit.analytics.league_table) from kit.staging.plays"
-        ).fetchone()
+        ).fetchall()
     played = [
         game for year in range(start.year, 2024) for game in season.games(year).values() if game.day <= end
     ]
