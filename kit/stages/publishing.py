@@ -41,7 +41,7 @@ def receipts(workspace: Workspace) -> dict[str, TableReceipt]:
 def check(workspace: Workspace) -> "gates.Report":
     with workspace.lock:
         workspace.recover()
-        return _report(workspace, _judge(workspace, workspace.catalog()))
+        return _report(workspace, _judge(workspace, workspace.catalog(), every=True))
 
 
 def publish(workspace: Workspace, confirm: str | None) -> Receipt:
@@ -79,7 +79,10 @@ def publish(workspace: Workspace, confirm: str | None) -> Receipt:
     return receipt
 
 
-def _judge(workspace: Workspace, catalog: Catalog, settled: Collection[str] = ()) -> list["gates.Verdict"]:
+def _judge(
+    workspace: Workspace, catalog: Catalog, settled: Collection[str] = (), every: bool = False
+) -> list["gates.Verdict"]:
+    """`every` judges the skipped tables too, whose gates a publish has no need to run."""
     warehouse, run, due = workspace.warehouse, workspace.run, []
     with warehouse.hold():
         writes = [write for drafted in workspace.drafts.values() for write in drafted.pending.writes]
@@ -96,6 +99,7 @@ def _judge(workspace: Workspace, catalog: Catalog, settled: Collection[str] = ()
             stored = catalog.stored(table)
             if (
                 stored
+                and not every
                 and drafted.refresh == "skipped"
                 and not workspace.is_gate_due(catalog, stored, drafted.pending.suite)
             ):
