@@ -9,7 +9,7 @@ from kit.query.incremental import Delta, Refresh
 from kit.query.inputs import UnprovenError
 from kit.query.restriction import Keys, column
 from kit.stages.evaluating import Query
-from kit.store.keys import equal
+from kit.store.keys import with_keys
 from kit.store.quarantine import held_count
 from kit.values import types
 
@@ -100,10 +100,8 @@ class Replacement:
     def _refuse_repeats(self, rows: str, key: Sequence[str], slice_: Matching) -> None:
         """A new row would take the place of an unchanged one with its key. The gate must see both."""
         sql, shape = self.sql, {name: self.query.shape[name] for name in (*key, *slice_.columns)}
-        met = f"({self.catalog.select(self.stored.name, shape)})"
-        for columns in dict.fromkeys([tuple(key[:1]), tuple(key)]):  # one column skips far more blocks
-            same = f"EXISTS (SELECT 1 FROM {rows} AS n WHERE {equal(sql, columns, 'n', 'o')})"
-            met = f"(SELECT * FROM {met} AS o WHERE {same})"
+        old = f"({self.catalog.select(self.stored.name, shape)})"
+        met = f"({with_keys(sql, old, rows, key)})"
         if self.warehouse.rows(
             f"SELECT 1 FROM {in_slice(sql, met, shape, slice_, inside=False)} AS o LIMIT 1"
         ):

@@ -1,6 +1,5 @@
 """What a draft would do to its table: the rows to add and the rows to remove."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kit.engines import is_remote
@@ -13,7 +12,7 @@ from kit.project.errors import GateError
 from kit.store.columns import Layout
 from kit.store.delta import delta_with_old_rows, keyed_delta, unkeyed_delta
 from kit.store.draft import Draft
-from kit.store.keys import KeyCount, count_keys, describe_fault, equal, key_counts, without
+from kit.store.keys import KeyCount, count_keys, describe_fault, equal, key_counts, with_keys, without
 
 LARGE, SMALL_SHARE = 1_000_000, 20  # past this many rows, and this many times the draft's
 _BY_KEY = (
@@ -178,14 +177,7 @@ def _within_reach(sql: Dialect, draft: Draft, old: str, wide: Shape) -> str:
         groups = ", ".join(sql.convert(sql.name(own), type_, wide[name]) for (own, type_), name in typed)
         incoming = f"SELECT {sql.names(part.columns)} FROM {rows} AS n"
         pooled = f"{incoming} UNION SELECT {groups} FROM {part.relation} AS m"
-        return _with_keys(sql, old, f"({pooled})", part.columns)
-    keyed = f"({_with_keys(sql, old, rows, draft.key)})"
+        return with_keys(sql, old, f"({pooled})", part.columns)
+    keyed = f"({with_keys(sql, old, rows, draft.key)})"
     parts = in_slice(sql, old, wide, part), in_slice(sql, keyed, wide, part, inside=False)
     return " UNION ALL ".join(f"SELECT * FROM {one} AS p" for one in parts)
-
-
-def _with_keys(sql: Dialect, old: str, keys: str, columns: Sequence[str]) -> str:
-    if columns[1:]:  # DuckDB narrows a scan far better by one column than by several
-        first = sql.name(columns[0])
-        old = f"(SELECT * FROM {old} AS o WHERE {first} IN (SELECT {first} FROM {keys} AS n))"
-    return f"SELECT o.* FROM {old} AS o JOIN {keys} AS n ON {equal(sql, columns, 'o', 'n')}"

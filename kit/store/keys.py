@@ -23,6 +23,14 @@ def equal(sql: Dialect, columns: Sequence[str], left: str, right: str, operator:
     return " AND ".join(f"{left}.{sql.name(name)} {operator} {right}.{sql.name(name)}" for name in columns)
 
 
+def with_keys(sql: Dialect, old: str, keys: str, columns: Sequence[str]) -> str:
+    """A SELECT of the rows of `old`, once for each row of `keys` that equals them in `columns`."""
+    if columns[1:]:  # DuckDB narrows a scan far better by one column than by several
+        first = sql.name(columns[0])
+        old = f"(SELECT * FROM {old} AS o WHERE {first} IN (SELECT {first} FROM {keys} AS n))"
+    return f"SELECT o.* FROM {old} AS o JOIN {keys} AS n ON {equal(sql, columns, 'o', 'n')}"
+
+
 def differs(sql: Dialect, pairs: Sequence[tuple[str, str, str]]) -> str:
     """True where any (left, right, type) differ. JSON, which is dear, is compared last."""
     plain = " AND ".join(sql.same(*pair) for pair in pairs if pair[2] != types.JSON) or "TRUE"
