@@ -18,7 +18,8 @@ from kit.query.personal import Marks
 from kit.sources.base import Extract, Source
 from kit.stages import ownership
 from kit.stages.evaluating import Query
-from kit.stages.feeds import Feed, code_hash, position
+from kit.stages.feeds import Feed, position
+from kit.stages.fingerprints import code_hash
 from kit.stages.reader import Reader
 from kit.store.change import Change
 from kit.store.commit import THIS_COMMIT

@@ -1,20 +1,12 @@
 """`stage.changes`: the groups that changed upstream, for work that leaves the warehouse."""
 
-import hashlib
-import inspect
-import json
-import sys
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from kit.engines.base import Shape
 from kit.engines.catalog import REMOVED, Catalog
 from kit.engines.entries import StageEntry, update
 from kit.engines.slices import Matching, in_slice
-from kit.project.config import Project
-from kit.stages.scanning import project_modules
 from kit.store.changelog import is_logged
 from kit.values.names import COMMIT
 
@@ -92,32 +84,3 @@ def stage_entry(
         missed |= {name: 0 for name in written if feed.table in written[name]}
         followers[feed.table] = {name: runs for name, runs in missed.items() if runs < GIVEN_UP}
     return update(was, code=code, reads=reads, followers=followers)
-
-
-def code_hash(project: Project, stage: str, params: Mapping[str, Any], in_run: bool) -> str | None:
-    """A hash of all that decides what the stage makes of its changes. None in a live notebook, where the
-    cells that will run are not known yet."""
-    if not in_run and "IPython" in sys.modules and sys.modules["IPython"].get_ipython():
-        return None
-    files = [file for file in (project.notebook(stage), *(() if in_run else _callers())) if file]
-    files += [module for file in list(files) for module in project_modules(project, file)]
-    given = sorted(params.items()), () if in_run else sys.argv[1:]
-    return hashlib.sha256(repr((sorted(map(code_of, set(files))), given)).encode()).hexdigest()[:32]
-
-
-def _callers() -> Iterator[Path]:
-    """The user's files on the call stack."""
-    installed = [Path(folder) for folder in (sys.prefix, sys.base_prefix)] + [Path(__file__).parents[1]]
-    for frame in inspect.stack(context=0):
-        file = Path(frame.filename).absolute()
-        if file.is_file() and not any(map(file.is_relative_to, installed)):
-            yield file
-
-
-def code_of(file: Path) -> str:
-    text = file.read_text(encoding="utf-8")
-    if file.suffix != ".ipynb":
-        return text
-    return "\0".join(
-        "".join(cell["source"]) for cell in json.loads(text)["cells"] if cell["cell_type"] == "code"
-    )

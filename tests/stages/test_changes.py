@@ -167,6 +167,18 @@ def test_frames_get_every_row_again_when_a_parameter_or_a_module_changes(local):
     assert local.rows("staging.t", "n") == [(3,), (6,)]
 
 
+def test_frames_get_every_row_again_when_a_file_or_a_variable_that_the_code_names_changes(local, monkeypatch):
+    source(local, [(1, "a", 1), (2, "a", 2)])
+    local.notebook("staging/t", 'rates = read("config/rates.json")\nregion = os.environ["REGION"]')
+    handed = []
+    for rate, region in ((1, "eu"), (1, "eu"), (2, "eu"), (2, "us"), (2, "us")):
+        local.write("config/rates.json", str(rate))
+        monkeypatch.setenv("REGION", region)
+        handed.append(score())
+
+    assert handed == [2, 0, 2, 2, 0]
+
+
 def test_frames_get_every_row_again_when_a_table_that_they_look_up_changes(local):
     source(local, [(1, "a", 1), (2, "b", 2)])
     handed = []
