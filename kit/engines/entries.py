@@ -29,7 +29,7 @@ class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     name: str
     owner: str
     commit: int = 0  # that wrote this version
-    created: int = 0
+    created: int = 0  # the commit that wrote its first version
     restores: int | None = None  # after a rollback or an adoption: the version that this one stands for
     changed: int = 0  # the last commit that changed its rows or columns
     columns: tuple[Column, ...] = ()
@@ -42,7 +42,7 @@ class CatalogEntry(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     references: dict[str, str] = {}  # for a column, the `layer.table.column` that holds its values
     descriptions: dict[str, str] = {}  # as given for its columns, and under "" for itself
     inherited: dict[str, str] = {}  # from upstream, for its columns that are plain copies
-    memo: Any = None  # the gate's
+    memo: Any = None  # what lets the gate check only changed rows next time, and whether checks were deferred
     replaced: bool = False  # each write gives all its rows, so none is left of an earlier query
     earlier: dict[str, list[str]] = {}  # the origins that its columns had under earlier queries
 
@@ -61,7 +61,7 @@ class TableEntry(CatalogEntry, frozen=True, kw_only=True, tag="table"):
     reshaped: int = 0  # the last commit that changed its columns or its key
     horizon: int = 0  # the earliest commit whose rows can still be read
     key: tuple[str, ...] = ()
-    order: str | None = None
+    order: str | None = None  # the column whose lower values never overwrite higher ones
     rows: int = 0
     allow_empty: bool = False
     transient: bool = False

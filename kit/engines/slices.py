@@ -48,6 +48,7 @@ class Matching:
     relation: str  # without repeats
     shape: Shape
     outside: bool = False  # or instead all the other rows
+    operator: str = NULL_SAFE  # "=" joins more quickly, where the columns hold no null
 
 
 def as_matching(warehouse: Warehouse, groups: Groups, shape: Shape) -> Matching:
@@ -83,7 +84,7 @@ def slice_test(sql: Dialect, shape: Shape, slice_: Slice | Matching) -> tuple[st
         return "", _in_ranges(sql, slice_, shape[slice_.column])
     if isinstance(slice_, Matching) and all(name in shape for name in slice_.columns):
         on = " AND ".join(
-            f"s.{sql.name(name)} {NULL_SAFE} {sql.convert(f'g.{sql.name(own)}', type_, shape[name])}"
+            f"s.{sql.name(name)} {slice_.operator} {sql.convert(f'g.{sql.name(own)}', type_, shape[name])}"
             for name, (own, type_) in zip(slice_.columns, slice_.shape.items(), strict=True)
         )
         groups = f"(SELECT {sql.names(slice_.shape)}, TRUE AS kit_found FROM {slice_.relation} AS m) AS g"

@@ -97,7 +97,9 @@ class History:
         if self.stored:
             since, stored = sql.literal(self.times[0]), self.catalog.select(draft.table, shape)
             old = f"(SELECT * FROM ({stored}) AS h WHERE valid_to IS NULL OR valid_to >= {since})"
-            old = in_slice(sql, old, shape, self.snapshots.keys) if self.snapshots.keys else old
+            if only := self.snapshots.keys:  # copied, so that the table is scanned once
+                part = in_slice(sql, old, shape, replace(only, operator="="))
+                old = self.catalog.warehouse.materialize(f"SELECT * FROM {part} AS h")
         keys, new, old = self._differing(old) if len(self.times) == 1 else self._everything(old)
         rows = self.catalog.warehouse.materialize(
             self._collapse(self._states(self._points(keys, new, old), new, old))
