@@ -1,4 +1,8 @@
-"""The whole job: a generated season from API to gated analytics, then its last night."""
+"""The whole job: a generated season from API to gated analytics, then its last night.
+
+The peer is dlt (parallel requests, Parquet), dbt (incremental models for the large tables) and Great
+Expectations (the same suites, once at the end). Both sides must end with the same rows in every derived table.
+"""
 
 import math
 import shutil

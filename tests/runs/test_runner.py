@@ -120,6 +120,18 @@ def test_kernels_are_warm_unless_turned_off(local, warm):
     assert local.rows("raw.a") == [(warm, sys.executable)]
 
 
+def test_a_warm_kernel_has_all_of_the_kit_that_an_ibis_stage_needs(local):
+    local.publish("write", "raw.a", [{"id": 1}], key="id")
+    local.notebook(
+        "staging/a",
+        "import sys; warm = set(sys.modules)\nimport kit\nstage = kit.stage()",
+        "stage.write('staging.a', stage.table('raw.a').mutate(n=1), key='id'); stage.publish()",
+        "open('late', 'w').write(' '.join(m for m in set(sys.modules) - warm if m.startswith('kit')))",
+    )
+    kit.run()
+    assert (local.root / "late").read_text() == ""
+
+
 def test_a_kernel_that_cannot_start_says_why(local, monkeypatch):
     local.write("broken/psutil.py", "raise ImportError('half installed')")
     monkeypatch.setenv("PYTHONPATH", str(local.root / "broken"), prepend=os.pathsep)

@@ -2,25 +2,17 @@
 running already, and lets nothing reach the disk before it is scrubbed."""
 
 import queue
-import sys
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Protocol
 
+import papermill
 from jupyter_client import AsyncKernelClient
 from jupyter_core.utils import ensure_event_loop, run_sync
 from nbclient.exceptions import DeadKernelError
-
-# papermill does without these where they cannot be imported. They read notebooks from cloud storage, which
-# the runner never does, and take most of its start-up. A user's own script may want them, though.
-CLOUD_MODULES = ("papermill.s3", "papermill.abs", "papermill.adl")
-if "kit.cli" in sys.modules and "papermill" not in sys.modules:
-    sys.modules.update(dict.fromkeys(CLOUD_MODULES))  # type: ignore[arg-type]
-
-import papermill  # noqa: E402
-from papermill.clientwrap import PapermillNotebookClient  # noqa: E402
-from papermill.engines import Engine, NotebookExecutionManager, papermill_engines  # noqa: E402
+from papermill.clientwrap import PapermillNotebookClient
+from papermill.engines import Engine, NotebookExecutionManager, papermill_engines
 
 
 class Job(Protocol):
