@@ -1,4 +1,10 @@
-"""Masks for a clone. They are made in this process, so the key is in no statement and no query history."""
+"""Masks for a clone. They are made in this process, so the key is in no statement and no query history.
+
+Text becomes `masked-3f9a...`, or `3f9a...@masked.invalid` for an address; text that spells a number or an ISO
+time gets that value's mask. A number, date, time or binary becomes another of its type, and a number of more
+than nine digits keeps its length. A boolean becomes false; in a key, the two values are swapped or kept, at
+random. JSON keeps its structure, and the keys that are plain names.
+"""
 
 import hashlib
 import json

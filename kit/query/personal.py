@@ -7,6 +7,7 @@ from typing import Any
 
 from kit.engines.catalog import Catalog, side_table
 from kit.engines.entries import CatalogEntry
+from kit.engines.failures import WITHHELD, reveal
 from kit.project.errors import ConfigError, GateError, KitError, SourceError, WarehouseError, nearest
 from kit.project.secrets import MASK
 from kit.values.names import COMMIT, PREFIX, REASON
@@ -62,7 +63,10 @@ class Marks:
 
     def mask_error(self, error: KitError, tables: Iterable[str]) -> None:
         """Take the row values out of an error that arose from reading or drafting these tables."""
-        if not self.touches(tables) or _ABOUT_SQL.search(error.cause[:60]) or error.cause.endswith(HIDDEN):
+        if not self.touches(tables):
+            reveal(error)
+            return
+        if _ABOUT_SQL.search(error.cause[:60]) or error.cause.endswith((HIDDEN, WITHHELD)):
             return
         cause = error.cause
         if isinstance(error, GateError):  # its first line holds no values
