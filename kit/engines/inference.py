@@ -33,6 +33,7 @@ class TextColumn:
     name: str  # in the relation
     stored: str = types.NULL
     is_key: bool = False
+    decimal: str | None = None  # the mark, where numbers are written by a local convention
     is_dated: bool = False  # a worksheet gave it cells of dates or times
     type: str = types.TEXT
     advice: str | None = None  # why a column that looks like numbers stayed text
@@ -53,13 +54,12 @@ def _family(stored: str) -> list[str]:
 class Inference:
     rows: Callable[[str], list[tuple[Any, ...]]]
     dialect: Dialect
-    decimal: str | None = None
 
     def settle(self, relation: str, columns: Sequence[TextColumn]) -> None:
         """Set each column's type. A sample rules kinds out cheaply; every row must then agree."""
         if not columns:
             return
-        listed = ", ".join(self.number(self.dialect.name(column.name)) for column in columns)
+        listed = ", ".join(map(self._text, columns))
         sample = self.rows(f"SELECT {listed} FROM {relation} LIMIT {SAMPLE_ROWS}")
         trials = []
         for at, column in enumerate(columns):
@@ -73,7 +73,7 @@ class Inference:
                 column.advice = 'holds numbers such as 1,234.5 or 12,5; decimal="." or decimal="," reads them'
             trials.append((column, kinds))
         while trials := [(column, kinds) for column, kinds in trials if kinds]:
-            facts = [self._facts(self.dialect.name(column.name), kinds[0]) for column, kinds in trials]
+            facts = [self._facts(column, kinds[0]) for column, kinds in trials]
             listed = ", ".join(fact for some in facts for fact in some)
             by_file = self.rows(f"SELECT {listed} FROM {relation} GROUP BY {self.dialect.name(FILE)}")
             start = 0
@@ -84,27 +84,16 @@ class Inference:
 
     def typed(self, column: TextColumn) -> str:
         """SQL for the column in its settled type."""
-        text = self.dialect.name(column.name)
         if column.type in (types.TEXT, types.NULL):
-            return text
-        return f"CAST({self.number(text)} AS {self.dialect.type(column.type)})"
+            return self.dialect.name(column.name)
+        return f"CAST({self._text(column)} AS {self.dialect.type(column.type)})"
 
-    def number(self, text: str) -> str:
-        """With `decimal=`, numbers as that convention writes them become plain ones."""
-        if self.decimal is None:
-            return text
-        literal = self.dialect.string
-        plain = f"TRANSLATE({text}, {literal(self.decimal + GROUPING[self.decimal])}, '.')"
-        # Where the mark is a comma, 1.5 must not pass for a number.
-        other = f"WHEN {self.dialect.matches(text, '[-0-9]+[.][0-9]+')} THEN {text} || ' (with a point)'"
-        return (
-            f"CASE WHEN {self.dialect.matches(text, local_number(self.decimal))} THEN {plain} "
-            f"{other if self.decimal == ',' else ''} ELSE {text} END"
-        )
+    def _text(self, column: TextColumn) -> str:
+        return number_text(self.dialect, self.dialect.name(column.name), column.decimal)
 
-    def _facts(self, column: str, kind: str) -> list[str]:
+    def _facts(self, column: TextColumn, kind: str) -> list[str]:
         """Aggregates: the values, those of the kind, and for fractions how they are written."""
-        text = self.number(column)
+        text = self._text(column)
         cast = f"TRY_CAST({text} AS {self.dialect.type(kind)})"
         if kind == types.BOOLEAN:
             fits = f"LOWER({text}) IN ('true', 'false')"
@@ -114,7 +103,7 @@ class Inference:
             fits = self.dialect.matches(text, _SPELLINGS[kind]) + (
                 f" AND {cast} IS NOT NULL" if kind in _TIMES else ""
             )
-        facts = [f"COUNT({column})", _count(fits)]
+        facts = [f"COUNT({self.dialect.name(column.name)})", _count(fits)]
         if kind != types.DOUBLE:
             return facts
         exponent = f"(CONTAINS({text}, 'e') OR CONTAINS({text}, 'E'))"
@@ -171,6 +160,22 @@ def _decide(column: TextColumn, kind: str, by_file: list[tuple[Any, ...]]) -> bo
         elif not inexact and (scale or exponents):
             column.type = types.DOUBLE
     return True
+
+
+def respelt(sql: Dialect, text: str, mark: str, other: str) -> str:
+    """A number that is written with this decimal mark as a plain one, and anything else as `other`."""
+    plain = f"TRANSLATE({text}, {sql.string(mark + GROUPING[mark])}, '.')"
+    return f"CASE WHEN {sql.matches(text, local_number(mark))} THEN {plain} ELSE {other} END"
+
+
+def number_text(sql: Dialect, text: str, mark: str | None) -> str:
+    """Text to cast as a number. Where the mark is a comma, 1.5 must not pass for one."""
+    if mark is None:
+        return text
+    marked = (
+        f"CASE WHEN {sql.matches(text, '[-0-9]+[.][0-9]+')} THEN {text} || ' (with a point)' ELSE {text} END"
+    )
+    return respelt(sql, text, mark, marked if mark == "," else text)
 
 
 def local_number(mark: str) -> str:

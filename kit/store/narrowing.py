@@ -1,27 +1,35 @@
 """A table takes its types from the rows that pass quarantine, so one held "N/A" makes no column text."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import combinations_with_replacement
 
 from kit.engines.base import Shape
 from kit.engines.catalog import Catalog
-from kit.engines.inference import Inference, TextColumn
+from kit.engines.inference import Inference, TextColumn, respelt
 from kit.engines.slices import Matching, Ranges
 from kit.engines.widening import Values, count_fitting, exactly_as
 from kit.store.columns import Layout, lay_out, schema_changes
 from kit.store.draft import Draft
+from kit.store.pending import Pending
 from kit.values import types
+from kit.values.names import REASON
 from kit.values.types import Column
 
 
-def narrow(catalog: Catalog, given: Draft, rest: Draft, layout: Layout) -> tuple[Draft, Layout]:
-    """The rows that passed quarantine and their layout, rid of any widening that only held rows needed.
-    `given` is the draft as it came."""
+def narrow_types(pending: Pending) -> Pending:
+    """Rid the rows that passed quarantine, and their layout, of any widening that only held rows needed."""
+    catalog, given = pending.catalog, pending.given
+    if not (pending.held or given.replay):
+        return pending
     sql, entry = catalog.warehouse.dialect, catalog.entries.get(given.table)
     stored = {column.name: column for column in entry.columns} if entry else {}
-    found = _passing_types(catalog, given, rest, {name: column.type for name, column in stored.items()})
+    found = _passing_types(catalog, given, pending.draft, {name: c.type for name, c in stored.items()})
     if not found:
-        return rest, layout
+        return pending
+    numbers = (c for c in given.columns if c.type == types.TEXT and types.is_number(found.get(c.name, "")))
+    pending = _with_plain_numbers(pending, {c.name: c.decimal for c in numbers if c.decimal})
+    rest, layout = pending.draft, pending.layout
     rows = f"({sql.project(f'{rest.rows} AS passed', rest.shape, rest.shape | found)})"
     widened = lay_out(catalog, given.table, rows, [Column(*item) for item in found.items()], exact=False).wide
     wide = {name: widened[name] for name in found}
@@ -35,7 +43,28 @@ def narrow(catalog: Catalog, given: Draft, rest: Draft, layout: Layout) -> tuple
         columns=[Column(*item) for item in (rest.shape | wide).items()],
         spare=_spared_keys(catalog, rest, wide),
     )
-    return narrowed, Layout(columns, layout.wide | wide, schema_changes(stored, columns) if entry else [])
+    changes = schema_changes(stored, columns) if entry else []
+    return replace(pending, draft=narrowed, layout=Layout(columns, layout.wide | wide, changes))
+
+
+def _with_plain_numbers(pending: Pending, marks: Mapping[str, str]) -> Pending:
+    """7,25 becomes 7.25 in these columns. It does in the held rows too, since a replay knows no mark."""
+    if not marks:
+        return pending
+    sql, rest = pending.catalog.warehouse.dialect, pending.draft
+    plain = {name: respelt(sql, sql.name(name), mark, sql.name(name)) for name, mark in marks.items()}
+
+    def select(relation: str, names: Iterable[str]) -> str:
+        listed = (f"{plain.get(name, sql.name(name))} AS {sql.name(name)}" for name in names)
+        return f"SELECT {', '.join(listed)} FROM {relation} AS written"
+
+    spare = rest.spare and f"({select(rest.spare, rest.identity)})"
+    return replace(
+        pending,
+        draft=replace(rest, rows=f"({select(rest.rows, rest.shape)})", spare=spare),
+        incoming=replace(pending.incoming, rows=f"({select(pending.incoming.rows, rest.shape)})"),
+        held_rows=select(f"({pending.held_rows})", [*rest.shape, REASON]),
+    )
 
 
 def _spared_keys(catalog: Catalog, rest: Draft, narrowed: Shape) -> str | None:
@@ -69,7 +98,7 @@ def _passing_types(catalog: Catalog, given: Draft, rest: Draft, stored: Shape) -
         if fitting := [to for to in some if counts[values[name], to] == counts[values[name], shape[name]]]:
             found[name] = fitting[0]
     texts = [
-        TextColumn(c.name, stored.get(c.name, types.NULL), is_key=c.name in rest.key)
+        TextColumn(c.name, stored.get(c.name, types.NULL), c.name in rest.key, c.decimal)
         for c in columns
         if c.inferred and c.type == shape[c.name] == types.TEXT and c.name not in found
     ]

@@ -17,7 +17,7 @@ from kit.store.change import LARGE, Change, Write, compare_in_one_scan, compute_
 from kit.store.columns import Layout, lay_out
 from kit.store.draft import AT, Draft
 from kit.store.history import PERIOD_COLUMNS, History, snapshot_times, valid_then
-from kit.store.narrowing import narrow
+from kit.store.narrowing import narrow_types
 from kit.store.newest import newest_rows
 from kit.store.pending import GateInputs, Pending
 from kit.values import types
@@ -134,7 +134,7 @@ def keep_missing_columns(pending: Pending) -> Pending:
 
 
 def hold_failing_rows(pending: Pending) -> Pending:
-    """Move the rows that the suite quarantines to the held table."""
+    """Set aside the rows that the suite quarantines."""
     catalog, warehouse, draft = pending.catalog, pending.catalog.warehouse, pending.draft
     times = snapshot_times(catalog, draft.rows, draft.snapshots) if draft.snapshots else []
     pending, select = replace(pending, incoming=draft, incoming_count=pending.count.rows, times=times), None
@@ -157,8 +157,6 @@ def hold_failing_rows(pending: Pending) -> Pending:
             raise _key_error(pending)
         failing = quarantine.failing(warehouse, marked)
         pending = replace(pending, draft=rest, count=_count(catalog, rest), held=held, held_rows=failing)
-    if pending.held or (pending.inputs and quarantine.held_count(catalog, draft.table)):
-        return _with_side_table(pending, quarantine.held_draft(catalog, draft, pending.held_rows, times))
     return pending
 
 
@@ -170,12 +168,12 @@ def retype(pending: Pending) -> Pending:
     return pending
 
 
-def narrow_types(pending: Pending) -> Pending:
-    """Take the types from the rows that passed."""
-    if not (pending.held or pending.given.replay):
+def keep_held_rows(pending: Pending) -> Pending:
+    """Draft the held table."""
+    catalog, draft = pending.catalog, pending.incoming
+    if not (pending.held or (pending.inputs and quarantine.held_count(catalog, draft.table))):
         return pending
-    draft, layout = narrow(pending.catalog, pending.given, pending.draft, pending.layout)
-    return replace(pending, draft=draft, layout=layout)
+    return _with_side_table(pending, quarantine.held_draft(catalog, draft, pending.held_rows, pending.times))
 
 
 def note_vanished_columns(pending: Pending) -> Pending:
@@ -234,6 +232,7 @@ STEPS: list[Callable[[Pending], Pending]] = [
     hold_failing_rows,
     retype,
     narrow_types,
+    keep_held_rows,
     note_vanished_columns,
     check_key,
     check_clustering,

@@ -32,8 +32,9 @@ class Column(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     type: str
     field: str | None = None  # the source field that keeps this column for good
-    # For a draft, whose held rows must not decide its types. Neither is stored with a table.
+    # For a draft, whose held rows must not decide its types. None is stored with a table.
     inferred: bool = False  # its type was inferred from text
+    decimal: str | None = None  # the decimal mark of that text, where the user gave one
     narrower: tuple[str, ...] = ()  # the types of its values, where they came in several
 
 

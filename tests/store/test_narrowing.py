@@ -56,3 +56,20 @@ def test_a_csv_column_is_inferred_from_the_rows_that_pass(project):
 
     assert receipt.columns == {"state": "string", "n": "int64", "price": "decimal(18, 2)", "code": "string"}
     assert project.rows("raw.t", "n", "code") == [(1, "007"), (2, "8")]
+
+
+def test_a_decimal_mark_holds_for_the_rows_that_pass_and_for_those_replayed(project):
+    hold(project)
+    rows = "id;state;price;note\n1.001;ok;1.234,5;1,5\n1.002;ok;7,25;x\n1.003;new;2.000,75;\n"
+    file = project.write("t.csv", rows + "N/A;bad;N/A;\n")
+    receipt = project.load("raw.t", kit.files(str(file), key="id", decimal=","))
+    assert receipt.columns == {"id": "int64", "state": "string", "price": "float64", "note": "string"}
+
+    # The stored row of a key that is now held stays.
+    project.write("t.csv", rows.replace("ok;7,25", "bad;N/A") + "N/A;bad;N/A;\n")
+    project.load("raw.t", kit.files(str(file), key="id", decimal=","))
+    hold(project, "new")
+    assert project.cli("quarantine", "--replay", "raw.t")[0] == 0
+
+    passed = [(1001, 1234.5, "1,5"), (1002, 7.25, "x"), (1003, 2000.75, None)]
+    assert project.rows("raw.t", "id", "price", "note") == passed

@@ -198,7 +198,9 @@ class Collector:
         if self._texts:
             self._finish_texts()
         has_schema = bool(self._readers) and "json" not in self._readers
-        return self.spool.finish(notices=self.naming.notices, has_schema=has_schema)
+        extract = self.spool.finish(notices=self.naming.notices, has_schema=has_schema)
+        extract.columns = self.naming.marked(extract.columns)
+        return extract
 
     def _finish_texts(self) -> None:
         fields = dict.fromkeys(field for header in self._texts for _, field in header)
@@ -209,15 +211,13 @@ class Collector:
         )
         relation = f"({' UNION ALL BY NAME '.join(scans)}) AS texts"
         columns = self.naming.text_columns(
-            {f: alias for f, alias in aliases.items() if f not in self._declared}
+            {f: alias for f, alias in aliases.items() if f not in self._declared}, self.options.decimal
         )
         for field in self._dated & columns.keys():
             columns[field].is_dated = True
         with closing(scratch_connection(self.spool.folder)) as connection:
-            inference = Inference(lambda sql: connection.execute(sql).fetchall(), SQL, self.options.decimal)
-            inference.settle(relation, list(columns.values()))
-        self.naming.advise(columns)
-        self.spool.inferred.update(() if self.options.decimal else columns)
+            inference = Inference(lambda sql: connection.execute(sql).fetchall(), SQL)
+            self.naming.infer(inference, relation, columns)
         found = {field: self._declared.get(field) or columns[field].type for field in fields}
         listed = [
             inference.typed(columns[field])

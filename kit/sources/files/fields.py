@@ -3,7 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from kit.engines.inference import TextColumn
+from msgspec.structs import replace
+
+from kit.engines.inference import Inference, TextColumn
 from kit.project.context import Notice
 from kit.sources.base import Reading
 from kit.sources.declared import Declared
@@ -12,6 +14,7 @@ from kit.sources.formats.grid import Table
 from kit.sources.naming import Names, own
 from kit.values import types
 from kit.values.names import FILE
+from kit.values.types import Column
 
 FILE_FIELD = own(FILE)
 MAX_NOTICES = 10
@@ -26,6 +29,7 @@ class Naming:
         self.key = [self._spelling(name) for name in key]
         self.types = {self._spelling(name): type_ for name, type_ in declared.items()}
         self.fields = self._new_fields()
+        self._inferred: Mapping[str, TextColumn] = {}
 
     def _spelling(self, name: str) -> str:
         return Fields(self._stored).match([Names(self.reading.columns).field(name, self._stored)])[0]
@@ -46,11 +50,13 @@ class Naming:
             for field, one in zip(self._new_fields().match(header), self.declared(header), strict=True)
         ]
 
-    def text_columns(self, aliases: Mapping[str, str]) -> dict[str, TextColumn]:
+    def text_columns(self, aliases: Mapping[str, str], decimal: str | None = None) -> dict[str, TextColumn]:
         """For fields whose values are text, each with its name in a relation."""
         stored = {column.field: column.type for column in self.reading.columns}
         key = {Names(self.reading.columns).field(name, aliases) for name in self.key}
-        return {f: TextColumn(alias, stored.get(f, types.NULL), f in key) for f, alias in aliases.items()}
+        return {
+            f: TextColumn(alias, stored.get(f, types.NULL), f in key, decimal) for f, alias in aliases.items()
+        }
 
     def remark(self, *messages: str, kind: Any = "warning") -> None:
         room = MAX_NOTICES - sum(notice.kind == kind for notice in self.notices)
@@ -61,5 +67,13 @@ class Naming:
             title = f"{table.file}: the lines above the header are left out; skip= chooses another header."
             self.remark(title, kind="info")
 
-    def advise(self, columns: Mapping[str, TextColumn]) -> None:
+    def infer(self, inference: Inference, relation: str, columns: Mapping[str, TextColumn]) -> None:
+        """Settle the types of these fields."""
+        inference.settle(relation, list(columns.values()))
+        self._inferred = columns
         self.remark(*(f"{f} stays text: it {c.advice}." for f, c in columns.items() if c.advice))
+
+    def marked(self, columns: Sequence[Column]) -> list[Column]:
+        """The columns, with what it takes to infer their types again from the rows that pass quarantine."""
+        marks = {field: text.decimal for field, text in self._inferred.items()}
+        return [replace(c, inferred=True, decimal=marks[c.field]) if c.field in marks else c for c in columns]

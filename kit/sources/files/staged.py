@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from kit.engines.base import Warehouse
 from kit.engines.casts import cast
 from kit.engines.duckdb.dialect import read_parquet
-from kit.engines.inference import Inference
+from kit.engines.inference import Inference, number_text
 from kit.project.context import TableReceipt
 from kit.project.errors import ConfigError, SourceError
 from kit.sources.base import Extract
@@ -33,7 +33,6 @@ from kit.sources.storage import Entry, Location, Pattern, in_order, refuse_too_m
 from kit.sources.widening import SQL
 from kit.values import types
 from kit.values.names import FILE, SEQUENCE
-from kit.values.types import Column
 
 FILES_PER_COPY = 500  # of up to 1,024 bytes a name; Snowflake advises statements under 1 MB
 ROWS_PER_FILE = 10**12  # room in `_kit_seq`
@@ -101,7 +100,6 @@ class Staged:
                 "stage= takes files of one format: CSV, JSON or Parquet.", next_step="Narrow the pattern."
             )
         self._numbers = {entry.name: number for number, entry in enumerate(entries)}
-        self._inferred: set[str] = set()
         if readers <= {"csv"}:
             rows, selected = self._texts(naming, entries)
         else:
@@ -118,9 +116,7 @@ class Staged:
             field = names.field(name, selected)
             selected[field] = self._declared(rows, *selected[field], Declared.parse(name, type_))
         selected[FILE_FIELD] = self.sql.name(FILE), types.TEXT
-        columns = names.describe({field: type_ for field, (_, type_) in selected.items()})
-        inferred = self._inferred if self.options.decimal is None else ()
-        columns = [Column(c.name, c.type, c.field, c.field in inferred) for c in columns]
+        columns = naming.marked(names.describe({field: type_ for field, (_, type_) in selected.items()}))
         listed = [f"{selected[str(column.field)][0]} AS {self.sql.name(column.name)}" for column in columns]
         extract = Extract(
             select=f"SELECT {', '.join(listed)}, {self.sql.name(SEQUENCE)} FROM {rows}",
@@ -206,11 +202,11 @@ class Staged:
         nothing = f"{sql.null(types.TEXT)} AS {sql.name(FILE)}, 0 AS {sql.name(SEQUENCE)}"
         rows = f"({' UNION ALL '.join(selects) or f'SELECT {nothing} WHERE FALSE'}) AS texts"
         declared = {f for f, one in zip(aliases, naming.declared(list(aliases)), strict=True) if one}
-        columns = naming.text_columns({f: alias for f, alias in aliases.items() if f not in declared})
-        inference = Inference(self.warehouse.rows, sql, self.options.decimal)
-        inference.settle(rows, list(columns.values()))
-        naming.advise(columns)
-        self._inferred.update(columns)
+        columns = naming.text_columns(
+            {f: alias for f, alias in aliases.items() if f not in declared}, self.options.decimal
+        )
+        inference = Inference(self.warehouse.rows, sql)
+        naming.infer(inference, rows, columns)
         return rows, {
             f: (alias, types.TEXT) if f in declared else (inference.typed(columns[f]), columns[f].type)
             for f, alias in aliases.items()
@@ -323,7 +319,7 @@ class Staged:
             return sql.convert(value, type_, wanted), wanted
         found = text = sql.convert(value, type_, types.TEXT)
         if type_ == types.TEXT and types.is_number(wanted):
-            text = Inference(self.warehouse.rows, sql, self.options.decimal).number(text)
+            text = number_text(sql, text, self.options.decimal)
         typed = cast(sql, text, declared.cast)
         misfits = f"{rows} WHERE {found} IS NOT NULL AND {typed} IS NULL"
         for name, misfit in self.warehouse.rows(f"SELECT {sql.name(FILE)}, {found} FROM {misfits} LIMIT 1"):
