@@ -18,6 +18,7 @@ DELETED = "_kit_deleted"  # a boolean column of an Extract: true makes the row a
 LANDED = ".load.json"  # how the name of a load's record ends, in a landing folder
 
 Duplicates = Literal["refuse", "last"]
+Deleted = Callable[[Sequence[str]], list[tuple[Any, ...]]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +75,9 @@ class Extract:
     duplicates: Duplicates = "refuse"
     slice: Slice = field(default_factory=Whole)
     incomplete: SourceError | None = None  # why rows may be missing; raised if the draft would delete any
+    # Called if the draft would delete rows, with a function that gives the distinct values of columns in
+    # those rows. Gives a new Extract if this one proves to have skipped records.
+    confirm: Callable[["Deleted"], "Extract | None"] | None = None
     not_text: dict[str, SourceError] = field(default_factory=dict)  # raised if that column does become text
     files: Sequence[str] = ()  # each `_kit_file` that was read, even if it gave no row
     state: Any = None  # JSON; commits with the rows

@@ -73,6 +73,11 @@ class Batch:
             batch.put(field, [values[at] for at in kept])
         return batch
 
+    def skip(self, count: int) -> "Batch":
+        """Without its first records."""
+        rest = self.columns.items() if count < self.count else ()
+        return Batch(self.count - count, {field: one.split(SEPARATOR, count)[-1] for field, one in rest})
+
     @staticmethod
     def join(batches: Sequence["Batch"]) -> "Batch":
         batches = [batch for batch in batches if batch.count]

@@ -34,10 +34,45 @@ def load(
     on_schema_change: str | None = None,
 ) -> Drafted:
     """With `partial`, a merge keeps the stored values of the columns that no record has."""
+    everything = workspace.options.full_refresh or mode == "replace"
+    extract: Extract | None = _read(workspace, drafting, source, mode, everything)
+    while extract:
+        drafted = _draft(
+            workspace, drafting, entry, source, extract, mode, duplicates, partial, on_schema_change
+        )
+        change = drafted.pending.change
+
+        def deleted(columns: Sequence[str], change: Change = change) -> list[tuple[Any, ...]]:
+            with workspace.working(drafting.work):
+                return _deleted_values(change, columns)
+
+        extract = extract.confirm(deleted) if extract.confirm and change.deleted else None
+    return drafted
+
+
+def _deleted_values(change: Change, columns: Sequence[str]) -> list[tuple[Any, ...]]:
+    """Empty if the rows are not compared by these columns."""
+    warehouse = change.catalog.warehouse
+    if not {*columns} <= {*(change.draft.key if change.by_key else change.layout.wide)}:
+        return []
+    listed = warehouse.dialect.names(columns)
+    return warehouse.rows(f"SELECT DISTINCT {listed} FROM {change.delta} AS d WHERE kit_new < kit_old")
+
+
+def _draft(
+    workspace: Workspace,
+    drafting: Drafting,
+    entry: TableEntry,
+    source: Source,
+    extract: Extract,
+    mode: str | None,
+    duplicates: str | None,
+    partial: bool,
+    on_schema_change: str | None,
+) -> Drafted:
     table, stored = drafting.table, drafting.catalog.stored(drafting.table)
     everything = workspace.options.full_refresh or mode == "replace"
     overlap = not everything and _keys_overlapped(stored)
-    extract = _read(workspace, drafting, source, mode, everything)
     if mode == "append" and everything and extract.state is not None:
         mode = "replace"  # all that was ever appended has been read again
     slice_ = extract.slice if mode is None else Whole() if mode == "replace" else None

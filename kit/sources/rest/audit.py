@@ -1,16 +1,16 @@
 """The checks that one run of pages missed nothing."""
 
-from array import array
+from typing import NoReturn
 
 import numpy as np
 
 from kit.project.errors import SourceError
-from kit.sources.batch import SEPARATOR
 from kit.sources.rest import signs
+from kit.sources.rest.boundaries import Boundaries
 from kit.sources.rest.endpoint import Endpoint
 from kit.sources.rest.journal import SavedPage
 from kit.sources.rest.messages import Page, Request
-from kit.sources.rest.paging import Counting, Paging
+from kit.sources.rest.paging import Counting, Paging, count_at
 
 Miscounts = dict[bytes, int]  # a hash of the keys of each first read that did not add up
 
@@ -29,8 +29,8 @@ class Audit:
     def __init__(self, stream: Endpoint) -> None:
         self.stream, self.received, self.seen = stream, 0, set[bytes]()
         self.totals: list[int] = []  # as `total` gave them, or else as the pages seemed to
-        self._hashes, self._previous = array("q"), list[bytes]()  # each page's distinct keys; the last's keys
-        self.pages = self._overlap = 0
+        self.boundaries = Boundaries(bool(stream.key), getattr(stream.paging, "size", None))
+        self.pages = 0
 
     def add(self, saved: SavedPage) -> None:
         self.received += saved.received
@@ -38,14 +38,12 @@ class Audit:
         self.seen.update(saved.seen)
         if saved.total is not None and [saved.total] != self.totals[-1:]:
             self.totals.append(saved.total)
-        if saved.keys:
-            keys = saved.keys.split(SEPARATOR)
-            self._hashes.extend(map(hash, set(keys)))
-            # A record that is added at the front pushes the end of one page onto the next, and loses nothing.
-            if keys[0] in self._previous:
-                end = self._previous[self._previous.index(keys[0]) :]
-                self._overlap += len(end) if end == keys[: len(end)] else 0
-            self._previous = keys
+        self.boundaries.add(saved)
+
+    @property
+    def is_counted(self) -> bool:
+        """Whether the pages agreed on a total, and held that many records."""
+        return self.totals == [self.received] and self.pages > 1
 
     def check_end(self, page: Page, found: dict[str, signs.Sign]) -> None:
         """Fail unless the last page agrees that it is the last."""
@@ -64,6 +62,13 @@ class Audit:
                         f"The paging ended at {page.request!r}, where {found[kind].path} says there is more.",
                         next_step="Correct `paging`, or give it `more`. If the sign is false, set more=False.",
                     )
+        if isinstance(paging, Counting) and not (paging.by_records or page.ignored or page.count):
+            path = paging.pages or ("pages" in found and found["pages"].path)
+            if paging.more is None and path and self.pages < (pages := count_at(page, path) or 0):
+                raise UnsoundPagesError(
+                    f"The paging ended at {page.request!r}, which is empty, though {path} is {pages}.",
+                    next_step=f'Give the paging pages="{path}" to read on. If the sign is false, set more=False.',
+                )
 
     def check_count(
         self, first: Request, name: bytes, found: dict[str, signs.Sign], miscounts: Miscounts
@@ -76,12 +81,14 @@ class Audit:
             expected = 0
         else:
             expected = totals[0] if isinstance(paging, Counting) else min(totals[0], totals[-1])
-        hashes = np.sort(np.frombuffer(self._hashes, "int64"))
+        hashes = np.sort(np.frombuffer(self.boundaries.hashes if self.stream.key else b"", "int64"))
         repeats = int(np.count_nonzero(hashes[1:] == hashes[:-1]))
         distinct, outcome = self.received - repeats, hash(hashes.tobytes())
         counts_all = paging.total or totals[0] >= distinct
         moved = (
-            distinct < totals[0] if counts_all else isinstance(paging, Counting) and repeats > self._overlap
+            distinct < totals[0]
+            if counts_all
+            else isinstance(paging, Counting) and repeats > self.boundaries.pushed
         )
         if self.received < expected:
             cause = f"The API declared {expected:,} records, and its pages ended after {self.received:,}"
@@ -100,6 +107,11 @@ class Audit:
             )
         else:
             return
-        failure = UnsoundPagesError if name in miscounts else ReadAgainError
-        miscounts[name] = outcome
-        raise failure(f"{cause}, on two reads from {first!r}.", next_step=advice)
+        read_again(miscounts, name, outcome, f"{cause}, on two reads from {first!r}.", advice)
+
+
+def read_again(miscounts: Miscounts, name: bytes, outcome: int, cause: str, advice: str) -> NoReturn:
+    """Ask for a second read, or fail if this was one."""
+    failure = UnsoundPagesError if name in miscounts else ReadAgainError
+    miscounts[name] = outcome
+    raise failure(cause, next_step=advice)

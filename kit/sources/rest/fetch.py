@@ -2,8 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -16,8 +18,9 @@ from kit.sources.batch import SEPARATOR
 from kit.sources.calls import call
 from kit.sources.naming import Names
 from kit.sources.rest import signs, template
-from kit.sources.rest.audit import Audit, Miscounts, UnsoundPagesError
-from kit.sources.rest.client import Session, means_empty
+from kit.sources.rest.audit import Audit, Miscounts, UnsoundPagesError, read_again
+from kit.sources.rest.boundaries import Boundary
+from kit.sources.rest.client import Session, StatusError, means_empty
 from kit.sources.rest.endpoint import Endpoint
 from kit.sources.rest.journal import SavedPage
 from kit.sources.rest.messages import Page, Request, exact, to_body
@@ -26,7 +29,8 @@ from kit.sources.rest.selection import Selector
 from kit.sources.rest.workers import in_background
 
 MAX_AHEAD = 8
-_NO_SUCH_PAGE = (400, 404, 416, 422, 500)
+MIN_OVERLAPPED = 5  # records in a page; to overlap smaller ones would take too many more requests
+_NO_SUCH_PAGE = {*filter(means_empty, range(400, 500)), 500}
 
 Fetched = tuple[SavedPage, Page]  # the saved page has no rows yet
 
@@ -40,6 +44,9 @@ class Fetcher:
         self.stream, self.session, self.miscounts = stream, session, miscounts
         self.selector = Selector(stream.records, stream.meta, stream.optional)
         self._ahead = min(ahead, MAX_AHEAD)
+        self._starts_at_one = False  # once one task has shown it, no other asks for page 0
+        # A cursor would never come back to a skipped record, so a few boundaries are checked on no evidence.
+        self._spot_checks = 2 if stream.cursor else 0
 
     def pages(
         self, first: Request, earlier: Sequence[SavedPage] = (), name: bytes = b""
@@ -52,12 +59,19 @@ class Fetcher:
         request = _restored(first, earlier[-1].upcoming) if earlier else first
         early: dict[bytes, Future[Page]] = {}
         guessing, repeats, is_first = self._ahead > 1 and isinstance(paging, Counting), 0, not earlier
+        overlapping = checks_boundaries(paging) and paging.by_records and not paging.total
         while request:
             saved = SavedPage(
                 first=is_first, before=audit.received, seen=[request.digest()] if paging else []
             )
+            page, saved.suspect = None, bool(earlier) and audit.pages == len(earlier)
+            if overlapping and len(audit.boundaries.last_keys) >= MIN_OVERLAPPED:
+                page = self._overlapping(request, audit.boundaries.last_keys)
+                overlapping = saved.overlapped = page is not None
+                saved.suspect = page is None
             guessing = guessing and (not early or saved.seen[0] in early)
-            page = early.pop(saved.seen[0]).result() if guessing and early else self._get(request)
+            page = page or (early.pop(saved.seen[0]).result() if guessing and early else self._get(request))
+            request = page.request if saved.overlapped else request
             found = self.inspect(page)
             upcoming = None
             if page.ignored:
@@ -70,9 +84,8 @@ class Fetcher:
                     saved.seen.append(hashlib.sha1(page.array).digest())
                     repeats = repeats + 1 if saved.seen[1] in audit.seen else 0
                     self._refuse_repeats(page, repeats)
-                if (upcoming or not is_first) and (
-                    isinstance(paging, Counting) or saved.total or audit.totals
-                ):
+                    saved.position, saved.keys = request.get(paging.param, paging.into), self._keys(page)
+                elif self.stream.key and (upcoming or not is_first) and (saved.total or audit.totals):
                     saved.keys = self._keys(page)
             audit.add(saved)
             if upcoming is None:
@@ -98,6 +111,43 @@ class Fetcher:
             self.selector.select(page)
         return page
 
+    def _probe(self, request: Request) -> Page | None:
+        """The answer to a request that the API need not allow, if it has records."""
+        stream = self.stream
+        try:
+            page = self.session.send(
+                request, {*_NO_SUCH_PAGE, *stream.ignore}, stream.on_response, stream.format
+            )
+        except StatusError as error:
+            if error.status < 300 or error.status == 403:
+                return None
+            raise
+        if not page.ignored:
+            with suppress(SourceError):  # a refusal inside a 200
+                self.selector.select(page)
+                self.inspect(page)
+                return page if page.count else None
+        return None
+
+    def _overlapping(self, request: Request, before: list[bytes]) -> Page | None:
+        """The page at an offset, asked for from one record earlier and given without those that came before.
+        None if it does not join on: records have moved, or the API takes only some offsets."""
+        paging = self.stream.paging
+        offset = request.get(paging.param, paging.into) - 1
+        page = self._probe(request.set(paging.param, offset, paging.into))
+        if page is None or page.lists:
+            return None
+        keys = self._keys(page).split(SEPARATOR)
+        # More than one come again where records were added at the front.
+        ends = (n for n in range(1, len(before)) if before[-n] == keys[0] and before[-n:] == keys[:n])
+        again = next(ends, 0)
+        if not again or (again == page.count and (paging.says_more(page) or "more" in self.inspect(page))):
+            return None
+        page.request = request.set(paging.param, offset + again, paging.into)
+        page.array = b"[%b]" % b",".join(paths.elements(page.array)[again:])
+        page.batch = page.batch.skip(again)
+        return page
+
     def inspect(self, page: Page) -> dict[str, signs.Sign]:
         """The page's signs. It raises for a failure that the API reports inside a success."""
         found = {} if page.ignored else signs.find(page, paths.keys(self.stream.records))
@@ -117,42 +167,68 @@ class Fetcher:
     ) -> None:
         if self.miscounts is not None:
             audit.check_end(last, found)
-            self._check_page_numbers(audit, first, last, found)
-            if isinstance(self.stream.paging, Paging):
-                audit.check_count(first, name or first.digest(), found, self.miscounts)
+            paging, name = self.stream.paging, name or first.digest()
+            is_counting = checks_boundaries(paging)
+            if is_counting and not (paging.by_records or paging.start != 1 or audit.is_counted):
+                self._check_page_zero(audit, first)
+            if isinstance(paging, Paging):
+                audit.check_count(first, name, found, self.miscounts)
+            if is_counting and not audit.is_counted:
+                self._check_boundaries(audit, first, name, filter(self._is_due, audit.boundaries.open))
 
-    def _check_page_numbers(
-        self, audit: Audit, first: Request, last: Page, found: dict[str, signs.Sign]
-    ) -> None:
-        """An empty page within the API's own count of pages may mean that the read began or ended wrongly."""
+    def _check_page_zero(self, audit: Audit, first: Request) -> None:
+        """An API that counts from 1 refuses page 0, or gives records that another page holds too."""
         paging = self.stream.paging
-        if not isinstance(paging, Counting) or paging.by_records or paging.more is not None:
+        if self._starts_at_one:
             return
-        if last.ignored or last.count or ("pages" not in found and paging.pages is None):
-            return
-        path = paging.pages or found["pages"].path
-        pages, read = count_at(last, path) or 0, audit.pages
-        if read < pages:
-            raise UnsoundPagesError(
-                f"The paging ended at {last.request!r}, which is empty, though {path} is {pages}.",
-                next_step=f'Give the paging pages="{path}" to read on. If the sign is false, set more=False.',
+        zero = self._probe(first.set(paging.param, 0, paging.into))
+        keys = self._keys(zero).split(SEPARATOR) if zero else []
+        if zero and not audit.boundaries.were_read(keys).all():
+            one = self._get(first)  # the unread records may only be new, and on page 1 by now
+            now = self._keys(one).split(SEPARATOR)
+            # Records that hold the time of the request are never the same twice, but their other fields are.
+            is_same = not (self.stream.key or audit.boundaries.were_read(now).any()) and any(
+                zero.batch.columns.get(field) == values for field, values in one.batch.columns.items()
             )
-        if read == pages > 1 and paging.start == 1:
-            zero = self.session.send(
-                first.set(paging.param, 0, paging.into), _NO_SUCH_PAGE, format=self.stream.format
-            )
-            if not zero.ignored and self._is_unread(zero, audit):
+            if not is_same and set(keys).isdisjoint(now):
                 raise UnsoundPagesError(
                     f"The API numbers its pages from 0, so the records of {zero.request!r} were left out.",
-                    next_step="Give the paging start=0.",
+                    next_step="Give the paging start=0. To leave them out on purpose, set more=False.",
                 )
+        self._starts_at_one = self._starts_at_one or audit.received > 0
 
-    def _is_unread(self, page: Page, audit: Audit) -> bool:
-        try:
-            self.selector.select(page)
-        except SourceError:  # a refusal inside a 200
-            return False
-        return bool(page.count) and hashlib.sha1(page.array).digest() not in audit.seen
+    def _is_due(self, boundary: Boundary) -> bool:
+        if boundary.is_suspect:
+            return True
+        self._spot_checks -= 1
+        return self._spot_checks >= 0
+
+    def confirm(self, first: Request, pages: Sequence[SavedPage], missing: Sequence[Any]) -> None:
+        """Raise unless stored rows that these pages lack are gone from the API, and were not just skipped.
+        `missing` has their keys, where those are known and of one column."""
+        audit = Audit(self.stream)
+        for saved in pages:
+            audit.add(saved)
+        near = audit.boundaries.around(pages, missing) if missing and audit.boundaries.open else None
+        if near is not None or not audit.is_counted:
+            self._check_boundaries(audit, first, first.digest(), near or audit.boundaries.open)
+
+    def _check_boundaries(self, audit: Audit, first: Request, name: bytes, due: Iterable[Boundary]) -> None:
+        assert self.miscounts is not None
+        paging = self.stream.paging
+        for boundary in due:
+            page = self._get(first.set(paging.param, boundary.position, paging.into))
+            self.inspect(page)
+            if audit.boundaries.skipped(boundary, self._keys(page).split(SEPARATOR)):
+                read_again(
+                    self.miscounts,
+                    name,
+                    0,
+                    f"Records were deleted or moved while the pages were read, so others were skipped, on two "
+                    f"reads from {first!r}.",
+                    "Run again when the source is quieter, or page by a token or by the last id. To accept "
+                    "skipped records, give the paging more=False.",
+                )
 
     def _check_ignored(self, page: Page, is_first: bool) -> None:
         paging = self.stream.paging
@@ -203,10 +279,10 @@ class Fetcher:
             )
 
     def _keys(self, page: Page) -> bytes:
-        """The keys as they arrived, before `where`. For one that `add` makes, the whole record stands in."""
+        """The keys as they arrived, before `where`. Where none did, the whole record stands in."""
         stream, batch = self.stream, page.batch
         if not (stream.key and page.count):
-            return b""
+            return SEPARATOR.join(b"%d" % zlib.crc32(record) for record in paths.elements(page.array))
         original = {new: old for old, new in stream.rename.items()}
         fixed = {
             n for n, value in stream.add.items() if not (callable(value) or template.names(value, "record"))
@@ -219,6 +295,10 @@ class Fetcher:
             batch.raw(*place) if place[1] else batch.columns[place[0]].split(SEPARATOR) for place in places
         ]
         return SEPARATOR.join(map(b",".join, zip(*columns, strict=True)))
+
+
+def checks_boundaries(paging: Any) -> bool:
+    return isinstance(paging, Counting) and paging.more is not False
 
 
 def _difference(first: Request, upcoming: Request) -> bytes | None:

@@ -1,21 +1,23 @@
 """A stream's read as an Extract: its rows in the spool, the slice they replace, and the receipt."""
 
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from kit.engines.slices import Groups, Ranges, Slice, Whole
 from kit.project.context import Notice, TableReceipt
 from kit.project.errors import SourceError
 from kit.project.secrets import scrub
-from kit.sources.base import Extract, Reading, Source
+from kit.sources.base import Deleted, Extract, Reading, Source
 from kit.sources.batch import Batch
 from kit.sources.naming import spellings
 from kit.sources.rest.audit import Miscounts, ReadAgainError
 from kit.sources.rest.client import Session
 from kit.sources.rest.endpoint import Endpoint
+from kit.sources.rest.fetch import checks_boundaries
 from kit.sources.rest.parents import parent_field
 from kit.sources.rest.reader import CURSOR, PLACES, WINDOW, Reader
 from kit.sources.spool import Spool
@@ -25,17 +27,30 @@ from kit.values.types import INSTANT
 
 def load(stream: Endpoint, reading: Reading) -> Extract:
     session, miscounts = Session(stream.client, (reading.project, reading.target)), Miscounts()
-    fingerprint = stream.fingerprint(session)
-    saved = fingerprint.usable_state(reading)
-    reader = Reader(stream, reading, saved, session.stats, miscounts)
-    _clear_folder(reader)
+    saved = stream.fingerprint(session).usable_state(reading)
+    new_reader = partial(Reader, stream, reading, saved, session.stats, miscounts)
+    _clear_folder(new_reader())
+    return _extract(stream, session, new_reader)
+
+
+def _extract(stream: Endpoint, session: Session, new_reader: Callable[[], Reader]) -> Extract:
     while True:  # each task may ask once to be read again; the journal gives back the others
+        reader = new_reader()
         spool, receipt = open_spool(reader), TableReceipt(source=stream.title(session))
         with suppress(ReadAgainError):
             parts = _fill(spool, reader, receipt)
             break
         shutil.rmtree(spool.folder)
-        reader = Reader(stream, reading, saved, session.stats, miscounts)
+
+    def confirm(deleted: Deleted) -> Extract | None:
+        try:
+            _confirm(reader, deleted, [spool.column(name) or name for name in spool.key])
+        except ReadAgainError:
+            return _extract(stream, session, new_reader)
+        receipt.requests, receipt.retries = session.stats.requests, session.stats.retries
+        return None
+
+    reading, fingerprint = reader.reading, stream.fingerprint(session)
     plans = [plan for level in _levels(reader) for plan in level.plans.values()]
     if len(plans) == 1 or (plans and not reader.cursor):
         receipt.cursor_before, receipt.cursor_after = plans[0].before, plans[0].after
@@ -57,6 +72,7 @@ def load(stream: Endpoint, reading: Reading) -> Extract:
         parts=parts,
         duplicates=stream.duplicates,
         slice=_replaced(reader),
+        confirm=confirm if any(checks_boundaries(level.stream.paging) for level in _levels(reader)) else None,
         incomplete=incomplete if reading.scope == "all" else None,
         state=reading.state if is_untouched else {"definition": definition} | state if state else None,
         rereads=bool(plans),
@@ -101,6 +117,22 @@ def _fill(spool: Spool, reader: Reader, receipt: TableReceipt) -> list[int]:
                 receipt.declared_total = (receipt.declared_total or 0) + saved.total
     receipt.requests, receipt.retries = stats.requests, stats.retries
     return parts
+
+
+def _confirm(reader: Reader, deleted: Deleted, key: list[str]) -> None:
+    """Check the pages that could have held a row that is to be deleted, or its parent."""
+    fields = reader.stream.parent_fields
+    columns = [spellings(parent_field(name))[1] for name in fields]
+    own_key = key[len(fields) :] if len(key) == len(fields) + 1 else []
+    missing: dict[tuple[str, ...], list[Any]] = {}
+    for row in deleted([*columns, *own_key]) if columns or own_key else ():
+        missing.setdefault(tuple(map(str, row[: len(fields)])), []).extend(row[len(fields) :])
+    tasks = [(task, tuple(str(task.parent[name]) for name in fields)) for task in reader.answered]
+    if missing and missing.keys() <= {parent for _, parent in tasks}:
+        reader.confirm([(task, missing[parent]) for task, parent in tasks if parent in missing])
+    else:
+        for level in _levels(reader):
+            level.confirm([(task, []) for task in level.answered])
 
 
 def _levels(reader: Reader | None) -> Iterator[Reader]:

@@ -176,7 +176,7 @@ class Page:
     def body(self) -> Any:
         return json.loads(bytes(self.document))
 
-    @cached_property
+    @property
     def records(self) -> list[Any]:
         return json.loads(bytes(self.array))
 

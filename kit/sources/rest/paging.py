@@ -161,6 +161,8 @@ def offset(
 ) -> Counting:
     """Send the number of records received so far, until the total or an empty page.
 
+    Without `total`, each page starts one record early, to show that no record was skipped.
+
     Args:
         param: The parameter that carries the offset.
         size_param: The parameter that carries `size`.
@@ -168,7 +170,8 @@ def offset(
         total: The path to the count of all records. False leaves a count in the response unchecked.
         start: The first record's offset.
         into: Where it goes: "query", "header", "body" (`param` is then a dotted path) or "path" (as {param}).
-        more: The path to a flag such as `has_more`. False leaves signs of more pages unchecked.
+        more: The path to a flag such as `has_more`. False leaves signs of more pages, and skipped
+            records, unchecked.
 
     Example:
         kit.paging.offset(size_param="limit", size=500, total="count")
@@ -198,7 +201,8 @@ def page(
         total: The path to the count of all records. False leaves a count in the response unchecked.
         pages: The path to the count of pages.
         into: Where it goes: "query", "header", "body" (`param` is then a dotted path) or "path" (as {param}).
-        more: The path to a flag such as `has_more`. False leaves signs of more pages unchecked.
+        more: The path to a flag such as `has_more`. False leaves signs of more pages, a page 0 and
+            skipped records unchecked.
 
     Example:
         kit.paging.page(size_param="per_page", size=100, pages="header:X-Total-Pages")

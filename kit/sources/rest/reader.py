@@ -21,7 +21,7 @@ from kit.sources.rest import parents, template
 from kit.sources.rest.audit import Miscounts, UnsoundPagesError
 from kit.sources.rest.client import Session, Stats, means_empty
 from kit.sources.rest.endpoint import Endpoint
-from kit.sources.rest.fetch import Fetched, Fetcher
+from kit.sources.rest.fetch import Fetched, Fetcher, checks_boundaries
 from kit.sources.rest.job import export
 from kit.sources.rest.journal import Journal, SavedPage
 from kit.sources.rest.messages import Page, exact, to_body
@@ -115,7 +115,7 @@ class Reader:
         self, report: Callable[[], None], is_parent: bool = False
     ) -> Generator[tuple[Task, SavedPage], None, None]:
         """Every page of the read. A parent's come from the stage's own load of it, where that has them."""
-        journal = self._open_journal()
+        journal = self._journal = self._open_journal()
         shared: list[Journal] = self.reading.shared.setdefault(self._declared, [])
         sources = [*(shared if is_parent else ()), journal]
         shared[:] = [journal, *shared] if is_parent else [journal]
@@ -169,6 +169,20 @@ class Reader:
                     self.shape(task, saved, page)
                 append(saved)
                 yield task, saved
+
+    def confirm(self, tasks: list[tuple[Task, list[Any]]]) -> None:
+        """Raise if one of these tasks skipped a record. Each comes with the stored keys that it lacks, if known."""
+        if self.stream.job or not checks_boundaries(self.stream.paging):
+            return
+        journal, fetcher = self._journal, Fetcher(self.stream, self.session, self._miscounts)
+        for task, missing in tasks:
+            pages = [msgspec.structs.replace(one, columns={}) for one in journal.replay(task.name)]
+            try:
+                fetcher.confirm(self.stream.request(self.session, task.lookup), pages, missing)
+            except UnsoundPagesError:
+                with journal.appending() as append:
+                    append(SavedPage(task=task.name, first=True))
+                raise
 
     def fetch(self, fetcher: Fetcher, task: Task, earlier: list[SavedPage]) -> Iterator[Fetched]:
         first, job = self.stream.request(self.session, task.lookup), self.stream.job

@@ -53,7 +53,7 @@ def test_tokens_that_loop_fail_at_the_first_repeat(project, server):
 
 
 def test_a_filtered_page_does_not_end_the_paging(read, server):
-    server.routes["/a"] = lambda r: ids(int(r.query["page"])) if int(r.query["page"]) < 4 else []
+    server.routes["/a"] = lambda r: ids(int(r.query["page"])) if 0 < int(r.query["page"]) < 4 else []
     assert read("a", paging=paging.page(), where=lambda record: record["id"] != 2) == ids(1, 3)
     assert (read.extract.receipt.received, read.extract.receipt.filtered) == (3, 1)
 
@@ -61,9 +61,9 @@ def test_a_filtered_page_does_not_end_the_paging(read, server):
 @pytest.mark.parametrize("total", [None, "total"])
 def test_the_offset_moves_by_the_records_received(read, server, total):
     items = ids(*range(149))
-    server.routes["/a"] = lambda r: by_offset(items, size=49 if r.query["offset"] == "50" else 50)(r)
+    server.routes["/a"] = lambda r: by_offset(items, size=49 if r.query["offset"] in ("49", "50") else 50)(r)
     assert read("a", records="data", paging=paging.offset(size_param="limit", size=50, total=total)) == items
-    assert total or queries(server, "offset") == ["0", "50", "99", "149"]
+    assert total or queries(server, "offset") == ["0", "49", "97", "146", "149"]
 
 
 def test_an_empty_page_and_a_token_of_zero_lead_on(read, server):
