@@ -139,6 +139,12 @@ def database(
 ) -> Database:
     """PostgreSQL, MySQL, MariaDB, MongoDB, or any database with a SQLAlchemy dialect.
 
+    Values keep their types, and a time with a zone is stored in UTC. YEAR, BIT and TINYINT(1) are int64,
+    and BIGINT UNSIGNED and BIT(64) decimal(20, 0). A decimal with no declared size takes the size that its
+    values need, and a 4-byte 0.1 is 0.1. MongoDB's regexes, timestamps, code and dates outside the years 1
+    to 9999 are Extended JSON. SQLite's dates, and MariaDB's JSON in a query or view, are text unless
+    declared. The password needs no URL encoding, and a server gets 20 seconds to accept the connection.
+
     Args:
         url: Such as "postgresql://user:password@host/name" or "sqlite:///shop.db". It may be a `kit.secret`,
             or hold one. The driver's settings follow a `?`.

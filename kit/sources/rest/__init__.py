@@ -66,6 +66,16 @@ class Api:
     ) -> Stream:
         """An endpoint's records, for `stage.load`.
 
+        In a path into JSON, -1 is the last element, and a key with a dot, such as @odata.nextLink, works as
+        written. A `*` that `meta` shares with `records` is the same match, and a `meta` path that ends in it
+        gives the matched key. Text is in the response's charset, else UTF-8. CSV needs a header on its first
+        line. CSV and XML values are text, an empty one is null, and an attribute is `@name`.
+
+        Placeholders work in `path` (escaped), `params`, `headers`, `body`, `form` and `add`, and text that is
+        just one keeps the value's type. They are {window.start}, {window.end}, {parent.team.id}, and in `add`
+        {record.address.city}. {parent.parent_id} is what the parent kept of its own parent. One that starts
+        the path is a link to follow if its name ends in url, uri, link, href or self.
+
         Args:
             path: Under the base URL. It may hold a query, and placeholders such as {parent.id}.
             records: The path to the records. Without it, the body is the record or the list of them.
@@ -176,6 +186,12 @@ class Api:
     ) -> Any:
         """A receiver of rows, for `stage.send`.
 
+        A 2xx reply accepts the rows, except those that it lists as {"index": ...} under `errors`,
+        `insertErrors`, `rejected` or `failed`; one with a transient `reason`, such as "timeout", is retried.
+        On 400, 409, 413 or 422 the batch is halved until the rows at fault are found. Any other reply or sign
+        of failure fails the send, and the rows stay pending. Decimals go as exact numbers, times as ISO 8601
+        and bytes as base64. Batches go side by side; `workers=1` on the API sends them in key order.
+
         Args:
             path: Under the base URL.
             batch: The most rows in a request.
@@ -227,6 +243,11 @@ def api(
     verify: bool | str | Path = True,
 ) -> Api:
     """An API: where it is, how to sign in, and how fast it may be asked.
+
+    Proxies, NO_PROXY and REQUESTS_CA_BUNDLE work as in `requests`; the system's authorities and
+    SSL_CERT_FILE are trusted too. Redirects work as in a browser, ten at most, but a body follows a 301, or
+    a 302 to the same path, on its own host. The wait before a retry doubles from half a second to 30, and a
+    timeout, 429 or 503 halves the number of workers for a while.
 
     Args:
         base_url: The address to which paths are added.

@@ -1,6 +1,9 @@
 """`kit.paging`: how an API gives its next page. A paginator holds no state.
 
 Your own needs one method, `next_request(sent, page)`, which gives the next request or None.
+A request has `set(name, value, into="query")`, `get(name, into)` and `follow(link, page)`. A page has
+`status`, `headers`, `url`, `content`, `body`, `get(path)`, `records` and `count`; `on_response` sees it before
+its records are found. An optional `first_request(request)` changes the first request.
 """
 
 from __future__ import annotations
