@@ -21,7 +21,7 @@ def run(work, scale):
     count = int(1000 * max(scale, 1))
     folder = store(work / "merged", "store keyed", many)
     changed, found = gate("gates_kit.py", folder, "merge", many, count)
-    full, expected = gate("gates_kit.py", folder, "stored", many)
+    full, expected = gate("gates_kit.py", folder, "stored", many, 1)
     assert [each[:3] for each in found] == [each[:3] for each in expected], (found, expected)
     shutil.rmtree(folder)
     yield Result(f"Gate {count:,} rows merged into {many:,}", changed, "a full scan", full, 10)

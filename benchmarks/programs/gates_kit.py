@@ -5,7 +5,7 @@ import sys
 import time
 
 import duckdb
-from gates_suite import MIXED, ROW_LEVEL, findings, orders
+from gates_suite import MIXED, ROW_LEVEL, TEXT_ID, findings, orders
 
 import kit
 from kit.gates import judge, load_suite
@@ -30,15 +30,16 @@ def drafted(suite, select, **options):
 
 
 action, rows = sys.argv[1], int(sys.argv[2])
-if action == "store":  # with no key, so that uniqueness has to be shown
-    drafted(MIXED, orders(0, rows)).publish()
-    duckdb.sql(f"COPY ({orders(0, rows)}) TO 'orders.parquet'")
+if action in ("store", "store text ids"):  # with no key, so that uniqueness has to be shown
+    select = orders(0, rows) if action == "store" else orders(0, rows, TEXT_ID)
+    drafted(MIXED, select).publish()
+    duckdb.sql(f"COPY ({select}) TO 'orders.parquet'")
 elif action == "store keyed":
     drafted(ROW_LEVEL, orders(0, rows), key="id").publish()
 elif action == "stored":
-    connection = kit.connect()
+    connection, repeats = kit.connect(), int(sys.argv[3])
     suite = load_suite(connection.project, TABLE)
-    report(lambda: judge(connection.warehouse, connection.subject(TABLE), suite).result)
+    report(lambda: judge(connection.warehouse, connection.subject(TABLE), suite).result, repeats)
 elif action == "warm":
     stage = drafted(MIXED, orders(0, rows))
     report(lambda: stage.check().results[TABLE], repeats=10)

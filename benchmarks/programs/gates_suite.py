@@ -1,16 +1,17 @@
 """The table and the twenty expectations that both sides of the gate benchmark judge."""
 
 STATUSES = ["new", "paid", "shipped", "returned"]
+TEXT_ID = "CAST(CAST(md5(CAST(i AS VARCHAR)) AS UUID) AS VARCHAR)"  # in no order
 
 
 def _scattered(salt):
     return f"((i * 48271 + {salt}) % 2147483647 * ((i + {salt} * 7919) % 1000003) % 2147483629)"
 
 
-def orders(first, rows):
+def orders(first, rows, id_="i"):
     """A DuckDB SELECT of orders. One in fifty has no email, and one in a thousand a negative amount."""
     return f"""
-        SELECT i AS id,
+        SELECT {id_} AS id,
             CAST({_scattered(1)} % 200000 AS BIGINT) AS customer_id,
             {STATUSES}[CAST({_scattered(2)} % 4 AS INTEGER) + 1] AS status,
             ['CA', 'US', 'SE', 'FI', 'CZ'][CAST({_scattered(3)} % 5 AS INTEGER) + 1] AS country,
