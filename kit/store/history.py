@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from kit.engines.base import Shape
-from kit.engines.catalog import Catalog, side_table
+from kit.engines.catalog import Catalog
 from kit.engines.dialect import Dialect
 from kit.engines.entries import HistoryEntry
 from kit.engines.slices import Matching, Whole, in_slice
 from kit.store.draft import AT, Draft, Snapshots
 from kit.store.keys import differs, equal, without
+from kit.store.seen import Seen
 from kit.values import types
 from kit.values.times import EPOCH
 from kit.values.types import PERIOD, Column
@@ -164,11 +165,9 @@ class History:
         ]
         if later:
             parts.append(f"SELECT {listed}, {at}, 0 FROM {self._every_key_at(keys, sorted(later))} AS p")
-        seen = side_table("seen", self.draft.table)
-        if seen in self.catalog.entries and not self.snapshots.discard:
-            select = self.catalog.select(seen, {name: self.data[name] for name in key} | {AT: types.INSTANT})
+        if seen := Seen(self.catalog, self.draft).between(self.times[0]):
             parts.append(
-                f"SELECT {sql.names(key, 'p')}, p.{at}, 0 FROM ({select}) AS p JOIN {keys} AS k "
+                f"SELECT {sql.names(key, 'p')}, p.{at}, 0 FROM {seen} AS p JOIN {keys} AS k "
                 f"ON {equal(sql, key, 'p', 'k')} WHERE p.{at} > {sql.literal(self.times[0])}"
             )
         points = " UNION ALL ".join(parts)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from kit import gates
 from kit.engines import is_remote
 from kit.engines.base import Shape
-from kit.engines.catalog import Catalog, own_columns, side_table
+from kit.engines.catalog import Catalog, own_columns
 from kit.engines.entries import TableEntry, update
 from kit.engines.slices import Groups, Matching, Whole, as_matching
 from kit.gates.subject import Subject
@@ -20,6 +20,7 @@ from kit.store.history import PERIOD_COLUMNS, History, snapshot_times, valid_the
 from kit.store.narrowing import narrow_types
 from kit.store.newest import newest_rows
 from kit.store.pending import GateInputs, Pending
+from kit.store.seen import Seen
 from kit.values import types
 from kit.values.names import SEQUENCE
 from kit.values.types import PERIOD, Column
@@ -212,11 +213,8 @@ def build_versions(pending: Pending) -> Pending:
         return pending
     if snapshots.dated and not snapshots.deletes:
         # A partial snapshot that changes nothing still ends the period of one that arrives late.
-        seen = _project(catalog, draft, {name: draft.shape[name] for name in draft.identity})
-        table, part = side_table("seen", draft.table), Whole() if snapshots.discard else None
-        pending = _with_side_table(
-            pending, Draft(table=table, rows=seen.rows, columns=seen.columns, key=draft.identity, slice=part)
-        )
+        seen, state = Seen(catalog, draft).draft(pending.times, pending.count.rows)
+        pending = _with_side_table(pending, seen, state)
     data = {name: type_ for name, type_ in wide.items() if name not in PERIOD}
     history = History(catalog, draft, snapshots, data, pending.times)
     versions = _project(catalog, history.versions(), wide, has=data | PERIOD)
@@ -240,8 +238,10 @@ STEPS: list[Callable[[Pending], Pending]] = [
 ]
 
 
-def _with_side_table(pending: Pending, draft: Draft) -> Pending:
-    side = prepare(pending.catalog, draft, TableEntry(name=draft.table, owner=pending.entry.owner))
+def _with_side_table(pending: Pending, draft: Draft, state: object = None) -> Pending:
+    side = prepare(
+        pending.catalog, draft, TableEntry(name=draft.table, owner=pending.entry.owner, state=state)
+    )
     return replace(pending, writes=[*pending.writes, *side.writes])
 
 
