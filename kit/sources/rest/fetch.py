@@ -30,7 +30,8 @@ from kit.sources.rest.workers import in_background
 
 MAX_AHEAD = 8
 MIN_OVERLAPPED = 5  # records in a page; to overlap smaller ones would take too many more requests
-_NO_SUCH_PAGE = {*filter(means_empty, range(400, 500)), 500}
+_NO_SUCH_PAGE = {*filter(means_empty, range(400, 500)), 500, 502}  # 502: a crash behind a gateway
+_NO_ANSWER = (401, 408, 429, 503, 504)  # these say nothing of the request itself
 
 Fetched = tuple[SavedPage, Page]  # the saved page has no rows yet
 
@@ -119,9 +120,11 @@ class Fetcher:
                 request, {*_NO_SUCH_PAGE, *stream.ignore}, stream.on_response, stream.format
             )
         except StatusError as error:
-            if error.status < 300 or error.status == 403:
-                return None
-            raise
+            if error.status in _NO_ANSWER:
+                raise
+            return None
+        except ConfigError:  # `on_response` was not written for a refusal
+            return None
         if not page.ignored:
             with suppress(SourceError):  # a refusal inside a 200
                 self.selector.select(page)

@@ -55,7 +55,8 @@ def test_page_zero_is_not_left_out_where_the_api_gives_no_count(read, server, ke
 
 def test_an_api_that_counts_from_one_may_answer_page_zero_as_it_likes(read, server):
     pages, clock = {"1": [{"id": 1}, {"id": 2}], "2": [{"id": 3}]}, count()
-    refusals = [Reply({}, 400), Reply({}, 403), Reply({}, 500), {"error": "no such page"}, Reply(b"<html>")]
+    statuses = (400, 403, 404, 409, 422, 500, 501, 502)
+    refusals = [*(Reply({}, status) for status in statuses), {"error": "no such page"}, Reply(b"<html>")]
     for zero in [*refusals, [], pages["1"], pages["2"], pages["1"] + pages["2"]]:
         server.routes["/a"] = lambda r, zero=zero: (pages | {"0": zero}).get(r.query["page"], [])
         server.requests.clear()
@@ -65,6 +66,16 @@ def test_an_api_that_counts_from_one_may_answer_page_zero_as_it_likes(read, serv
         one | {"now": next(clock)} for one in pages.get(r.query["page"].replace("0", "1"), [])
     ]
     assert len(read("a", paging=paging.page())) == 3
+
+
+def test_on_response_need_not_expect_the_refusal_of_page_zero(read, server):
+    pages = {"0": {"message": "pages start at 1"}, "1": {"ok": True, "data": [{"id": 1}]}}
+    server.routes["/a"] = lambda r: pages.get(r.query["page"], {"ok": True, "data": []})
+    for judge in (
+        lambda page: None if page.body["ok"] else "retry",
+        lambda page: None if page.get("ok") else "fail",
+    ):
+        assert read("a", records="data", paging=paging.page(), on_response=judge) == [{"id": 1}]
 
 
 def test_one_parent_asks_for_page_zero(read, server):
