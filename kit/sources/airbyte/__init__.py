@@ -47,6 +47,11 @@ class Airbyte:
     ) -> Stream:
         """One stream, for `stage.load`. With a key it is read incrementally, if the connector can do that.
 
+        An incremental stream with a key merges, and an older record never overwrites a newer one. One that is
+        only incremental and has no key appends; if it has a cursor field, records that are already stored are
+        left out. Any other replaces the table. A load commits nothing if the connector exits with an error,
+        reports one, leaves the stream unfinished, or writes a broken record or a line of 128 MB.
+
         Args:
             name: One of the names that `streams()` gives.
             key: The field or fields that tell records apart. By default, the stream's primary key.
@@ -70,6 +75,11 @@ def airbyte(
     version: str | None = None,
 ) -> Airbyte:
     """An Airbyte source connector, run as a process of its own.
+
+    uv installs a package, or airbyte-cdk for a manifest, in a cached Python 3.11 environment. The config
+    reaches the connector in a private file under .kit/, which is removed afterwards, and the settings that it
+    marks as secret are masked. A rotated credential goes to the token store. The connector's other changes to
+    its config last until you edit yours.
 
     Args:
         connector: A package such as "airbyte-source-stripe", the path of a manifest from the project's

@@ -61,7 +61,7 @@ class Database:
             cursor: A `kit.cursor`, to read only new and changed rows. Without one, a load replaces the table.
             columns: The only columns to read. The others are never selected, so they need no grant.
             where: A condition in the database's SQL, or for MongoDB a filter such as {"status": "paid"}.
-                Under a cursor and a key, a row that stops meeting it is deleted.
+                Under a cursor and a key, a row that stops meeting it is deleted, unless mode="merge".
             types: Ibis type names by column. A value that does not fit fails the load.
             params: A value for each `:name` in `where`. A list or a set serves `IN :name`.
             duplicates: Rows that differ but share a key and a cursor value fail the load. "last" keeps the
@@ -93,7 +93,7 @@ class Database:
             cursor: A `kit.cursor` on one of the query's columns, to read only new and changed rows.
             columns: The only columns to read.
             where: A condition on the query's rows. Under a cursor and a key, a row that stops meeting it is
-                deleted.
+                deleted, unless mode="merge".
             types: Ibis type names by column. A value that does not fit fails the load.
             params: A value for each `:name` in `sql` and `where`. A list or a set serves `IN :name`.
             duplicates: Rows that differ but share a key and a cursor value fail the load. "last" keeps the
@@ -143,7 +143,11 @@ def database(
     and BIGINT UNSIGNED and BIT(64) decimal(20, 0). A decimal with no declared size takes the size that its
     values need, and a 4-byte 0.1 is 0.1. MongoDB's regexes, timestamps, code and dates outside the years 1
     to 9999 are Extended JSON. SQLite's dates, and MariaDB's JSON in a query or view, are text unless
-    declared. The password needs no URL encoding, and a server gets 20 seconds to accept the connection.
+    declared. Intervals, ranges, UUIDs, ObjectIds and enums are text, with dates and intervals in ISO 8601.
+    Arrays, composites and nested documents are JSON, with dates as ISO text and bytes as base64. A decimal of
+    over 38 digits is text. SQLite and other dialects are typed by the driver's values.
+
+    The password needs no URL encoding, and a server gets 20 seconds to accept the connection.
 
     Args:
         url: Such as "postgresql://user:password@host/name" or "sqlite:///shop.db". It may be a `kit.secret`,

@@ -79,9 +79,10 @@ class Rows(Source):
             spool = Spool(reading.folder, reading.columns, key=key, types=self.types, wanted=followed)
             for _ in driver.read(spool, fields, incremental, limit):
                 reading.progress(1, spool.count)
-            received, merges = spool.count, reading.columns and reading.scope != "all" and not reading.append
+            received, keeps_rows = spool.count, reading.append or reading.merge
+            is_update = reading.columns and reading.scope != "all"
             # These come after the rows and move no cursor, so a change between the two reads shows next time.
-            if incremental and key and merges and self.selection.where:
+            if incremental and key and self.selection.where and is_update and not keeps_rows:
                 for _ in driver.read_excluded(spool, key_fields, incremental):
                     reading.progress(2, received)
         # A primary key is one record's, though MongoDB without a snapshot can give that record twice.

@@ -94,7 +94,8 @@ class Api:
             optional: Whether the API leaves out the `records` path when it has no records.
             ignore: Statuses that do not fail the load, such as [404]. Their stored rows stay.
             on_response: A function of a page that gives "retry", "ignore", "accept", "fail" or None.
-            where: A function that says whether to keep a record.
+            where: A function that says whether to keep a record. Under a cursor and a key, one that stops
+                passing loses its row, unless mode="merge".
             add: Fields to set: {name: a value, text with placeholders, or a function of the record}.
             drop: Paths of fields to leave out. `*` is any key or part of one, and `**` any depth.
             rename: New names for top-level fields: {old: new}.
@@ -144,6 +145,10 @@ class Api:
         on_schema_change: SchemaChange = None,
     ) -> Stream:
         """An export that is submitted, polled and downloaded, for `stage.load`.
+
+        A cursor or a parent gives one export for each window or parent. CSV and JSON Lines downloads may be
+        of any size; while one is read, it sits whole in an unnamed temporary file. A resumed run submits an
+        unfinished export again.
 
         Args:
             path: Where to submit it.

@@ -105,12 +105,13 @@ def _fill(spool: Spool, reader: Reader, receipt: TableReceipt) -> list[int]:
             place = task.number * PLACES + saved.before
             parts += [place] if saved.received and not saved.continues else []
             parts += [place + saved.tombstone_count + row for row in saved.parts]
-            for batch in (Batch(saved.tombstone_count, saved.tombstones), Batch(saved.count, saved.columns)):
-                if batch.count:
+            filtered = Batch(saved.tombstone_count, saved.tombstones)
+            for batch in (filtered, Batch(saved.count, saved.columns)):
+                if batch.count and not (batch is filtered and reader.reading.merge):
                     if batch.columns.get(CURSOR, b"").strip(b"nul\0")[:1] == b'"':
                         spool.declare(CURSOR, INSTANT)
                     spool.add_batch(batch, place)
-                    place += batch.count
+                place += batch.count
             receipt.received += saved.received
             receipt.filtered += saved.received - saved.count
             if saved.last and saved.total is not None and getattr(reader.stream.paging, "total", None):

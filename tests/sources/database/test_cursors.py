@@ -123,6 +123,17 @@ def test_a_corrected_time_and_a_row_that_leaves_the_filter_on_both_warehouses(pr
     assert (receipt.received, receipt.updated, receipt.deleted) == (2, 1, 1)
 
 
+def test_a_merge_keeps_a_row_that_leaves_the_filter(local, sqlite):
+    events = sqlite.db.table("events", cursor=kit.cursor("at"), where="at < 5")
+    for rows in ([(1, 1), (2, 2)], [(2, 7), (3, 3)]):
+        sqlite.events(*rows, at="number")
+        local.load("raw.kept", events, mode="merge")
+        local.load("raw.events", events)
+
+    assert local.rows("raw.kept") == [(1, 1), (2, 2), (3, 3)]
+    assert local.rows("raw.events") == [(1, 1), (3, 3)]
+
+
 def test_an_excluded_row_does_not_delete_another_that_shares_its_key(local, sqlite, mongodb):
     sqlite.run("CREATE TABLE events (id INT, kind TEXT, at INT)")
 

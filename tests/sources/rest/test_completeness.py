@@ -219,6 +219,16 @@ def test_a_cursor_does_not_pass_what_was_ignored(read, server):
     assert (asked(child), asked(child)) == (["/1", "/2", "/p"], ["/2", "/p"])
 
 
+def test_a_merge_keeps_a_record_that_stops_passing_where(local, server):
+    cursor = kit.cursor("at", param="since")
+    stream = kit.api(server.url).stream("a", key="id", cursor=cursor, where=lambda record: record["at"] < 5)
+    for rows in ([(1, 1), (2, 2)], [(2, 7), (3, 3)]):
+        server.routes["/a"] = [{"id": id, "at": at} for id, at in rows]
+        local.load("raw.a", stream, mode="merge")
+
+    assert local.rows("raw.a", "id", "at") == [(1, 1), (2, 2), (3, 3)]
+
+
 def test_a_record_that_stops_passing_where_is_deleted_with_its_children(project, server):
     def publish(*records):
         server.routes["/orders"] = [dict(zip(("id", "at", "state"), one, strict=True)) for one in records]
