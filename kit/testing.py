@@ -22,6 +22,10 @@ def run(
 
     It needs no target and changes none. Nothing is sent or alerted.
 
+    A notebook runs with no kernel, so `%%kit` is its only magic, and its sources are really fetched. For Ibis
+    code, the names of the columns that `given` leaves out come from the default target, if that is a DuckDB
+    file with the table. Otherwise give each column in at least one row.
+
     Args:
         stage: A notebook or a SQL model, such as "staging/orders".
         given: The rows of each table that it reads: a list of dicts, or a pandas, Polars or Arrow table.

@@ -69,6 +69,9 @@ class Pick(ops.Value):
 def pick(table: ibis.Table, /, *keep: str, **columns: Any) -> ibis.Table:
     """Take typed columns out of JSON. A missing value is null, and one that fits no path is an error.
 
+    It reads text that holds JSON too. `next=[["page", "@odata.next"]]` spells a key that holds a dot. A column
+    that is null in every row gets a notice.
+
     Args:
         table: An Ibis table, as from `stage.table`.
         keep: The columns to keep beside the picked ones. With none, all are kept.
