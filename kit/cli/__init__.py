@@ -6,20 +6,19 @@ from importlib import import_module
 
 from kit.cli.app import app
 from kit.project.errors import KitError
+from kit.project.system import without
 
-# Libraries import these if they can, and each is slow to. papermill's read notebooks from cloud storage;
-# jsonschema's comes with JupyterLab, and spends a second on a grammar for a format that no schema here has.
-UNUSED = ("papermill.s3", "papermill.abs", "papermill.adl", "rfc3987_syntax")
+# They come with JupyterLab, and jsonschema would spend over a second on them, for formats that no schema here has.
+FORMATS = ("rfc3987_syntax", "rfc3986_validator", "isoduration", "uri_template", "webcolors")
 
 for _module in pkgutil.iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")
 
 
 def main(arguments: list[str] | None = None) -> None:
-    for name in UNUSED:
-        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
     try:
-        app(arguments, prog_name="kit")
+        with without(*FORMATS):
+            app(arguments, prog_name="kit")
     except KitError as error:
         print(f"{type(error).__name__}: {error}", file=sys.stderr)
         sys.exit(error.exit_code)

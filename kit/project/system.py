@@ -57,6 +57,18 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
+@contextmanager
+def without(*modules: str) -> Iterator[None]:
+    """Inside, these seem not to be installed: some libraries import slow ones just because they can."""
+    hidden = [name for name in modules if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        for name in hidden:
+            sys.modules.pop(name, None)
+
+
 def kill_tree(process: "psutil.Process") -> None:
     import psutil
 

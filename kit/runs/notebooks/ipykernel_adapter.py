@@ -5,8 +5,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-import ipykernel.debugger  # noqa: F401 - a kernel imports it as it starts, and a fork should find that done
-from ipykernel.kernelapp import IPKernelApp
+from kit.project.system import without
+
+with without("debugpy"):  # nobody can attach to a stage's kernel
+    import ipykernel.debugger  # noqa: F401 - a kernel imports it as it starts, and a fork should find that done
+    from ipykernel.kernelapp import IPKernelApp
 
 
 def initialize(connection: Path) -> Any:

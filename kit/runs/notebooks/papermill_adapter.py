@@ -2,17 +2,24 @@
 running already, and lets nothing reach the disk before it is scrubbed."""
 
 import queue
+import sys
 from contextlib import suppress
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Protocol
 
-import papermill
 from jupyter_client import AsyncKernelClient
 from jupyter_core.utils import ensure_event_loop, run_sync
 from nbclient.exceptions import DeadKernelError
-from papermill.clientwrap import PapermillNotebookClient
-from papermill.engines import Engine, NotebookExecutionManager, papermill_engines
+
+from kit.project.system import without
+
+# With these papermill reads notebooks from cloud storage. A program other than the command may want that.
+STORAGE = ("papermill.s3", "papermill.abs", "papermill.adl", "pyarrow.fs", "gcsfs", "github")
+with without(*STORAGE if "kit.cli" in sys.modules else ()):
+    import papermill
+    from papermill.clientwrap import PapermillNotebookClient
+    from papermill.engines import Engine, NotebookExecutionManager, papermill_engines
 
 
 class Job(Protocol):
