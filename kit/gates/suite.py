@@ -2,15 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
-from kit.gates.checks import ExpectationError, NeedsLibraryError
+from kit.gates.checks import ExpectationError
+from kit.gates.expectations import patterns
 from kit.gates.expectations.conditions import parse_condition
-from kit.gates.expectations.patterns import portable
 from kit.gates.expectations.registry import TYPES, is_parameter
 from kit.gates.expectations.tables import QUERY, RELATIONSHIP
 from kit.gates.gx import adapter, fallback
@@ -175,6 +174,5 @@ def _validate(project: Project, table: str, expectation: Expectation) -> None:
     if isinstance(low, int | float) and isinstance(high, int | float) and low > high:
         raise ExpectationError("min_value is greater than max_value.")
     for pattern in arguments.get("regex_list") or [arguments.get("regex")]:
-        with suppress(NeedsLibraryError):
-            if isinstance(pattern, str):
-                portable(pattern)
+        if isinstance(pattern, str):
+            patterns.parse(pattern)

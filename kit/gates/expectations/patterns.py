@@ -4,8 +4,7 @@ Left as they are, `\\w` and `\\d` would match only ASCII, and Snowflake would re
 """
 
 import re
-import sys
-from array import array
+import struct
 from functools import cache
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
@@ -18,16 +17,21 @@ ANCHORS = {"AT_BEGINNING": "^", "AT_BEGINNING_STRING": "^", "AT_END": "\n?$", "A
 CATEGORIES = {"DIGIT": "d", "SPACE": "s", "WORD": "w", "NOT_DIGIT": "D", "NOT_SPACE": "S", "NOT_WORD": "W"}
 
 
-@cache
-def portable(pattern: str) -> str:
-    if re.search(r"\[:[a-z]+:\]|\\[pP]\{", pattern):  # not Python's: it was written for a warehouse
-        return pattern
+def parse(pattern: str) -> Any:
+    """None for a pattern that is not Python's: it was written for a warehouse."""
+    if re.search(r"\[:[a-z]+:\]|\\[pP]\{", pattern):
+        return None
     try:
         re.compile(pattern)
     except (re.error, OverflowError, RecursionError) as error:
         raise ExpectationError(f"its regular expression is not valid: {error}.") from None
-    parsed = _parser.parse(pattern)
-    return _sequence(parsed, parsed.state.flags, 1)
+    return _parser.parse(pattern)
+
+
+@cache
+def portable(pattern: str) -> str:
+    parsed = parse(pattern)
+    return pattern if parsed is None else _sequence(parsed, parsed.state.flags, 1)
 
 
 def _sequence(nodes: Any, flags: int, copies: int) -> str:
@@ -87,8 +91,12 @@ def _matched(one_character: str, flags: int) -> str:
 
 @cache
 def _every_character() -> str:
-    points = array("I", range(0xD800)) + array("I", range(0xE000, sys.maxunicode + 1))
-    return points.tobytes().decode(f"utf-32-{sys.byteorder[0]}e")
+    """Made a plane at a time, which is ten times as quick as a character at a time."""
+    plane, planes = bytearray(struct.pack("<65536I", *range(2**16))), bytearray()
+    for number in range(17):
+        plane[2::4] = bytes([number]) * 2**16
+        planes += plane
+    return planes.decode("utf-32-le", "ignore")  # which drops the surrogates
 
 
 def _character(point: int) -> str:
