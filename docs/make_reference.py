@@ -85,14 +85,13 @@ OPENING = """\
 # Reference
 
 Every public [function](#functions), [command](#commands) and [setting](#settings). `docs/make_reference.py` writes this
-page from the code. In Jupyter, `kit.cursor?` shows the same text with an example."""
+page from the code. `help(kit.files)`, or `kit.files?` in Jupyter, adds the finer rules and an example."""
 
 COMMANDS = """\
 ## Commands
 
-A command exits 0 on success, 1 on a failed run, gate or comparison, and 2 on a wrong call or setting. `--target` (`-t`)
-names a target in `kit.toml`. A command that discards data asks first, unless it gets `--yes` (`-y`); a
-[protected target](targets.md#protected-targets) needs its name."""
+`kit COMMAND --help` explains each option. A command exits 0 on success, 1 on a failed run, gate or comparison, and 2 on a
+wrong call or setting. One that discards data asks first, unless it gets `--yes`."""
 
 PROJECT = """\
 ## Settings
@@ -165,18 +164,16 @@ def summary(function: Callable[..., Any]) -> str:
 
 def function_blocks() -> Iterator[str]:
     yield "## Functions"
+    yield "An argument that is not explained under its function means what it last meant above."
+    explained: dict[str, str] = {}
     for group, members in groupby(public_functions(), key=lambda member: member[0]):
         yield f"### {group}"
-        previous, explained = "", dict[str, str]()
         for _, name, function in members:
             yield f"**`{name}`**`{inspect.Signature(parameters(function))}`"
             yield summary(function)
-            own = arguments(function)
-            same = [argument for argument, text in own.items() if explained.get(argument) == text]
-            same = same if len(same) > 2 else []
-            lines = [f"- `{each}`: {_as_text(text)}" for each, text in own.items() if each not in same]
-            yield "\n".join([*lines, f"- {_listed(same)}: As for `{previous}`."] if same else lines)
-            previous, explained = name, own
+            new = {each: text for each, text in arguments(function).items() if explained.get(each) != text}
+            yield "\n".join(f"- `{each}`: {_as_text(text)}" for each, text in new.items())
+            explained |= new
     yield "### Errors"
     errors = [value for name in kit.__all__ if inspect.isclass(value := getattr(kit, name))]
     yield "\n".join(f"- `kit.{error.__name__}`: {summary(error)}" for error in errors)
@@ -189,20 +186,14 @@ def commands() -> dict[str, Any]:
 def command_blocks() -> Iterator[str]:
     yield COMMANDS
     for name, command in commands().items():
-        usage, lines = [f"kit {name}"], []
+        usage, options = [f"kit {name}"], []
         for option in (each for each in command.params if not getattr(each, "hidden", False)):
-            value = option.metavar or option.name.upper()
             if option.param_type_name == "argument":
-                written = value + " ..." * (option.nargs < 0)
+                written = (option.metavar or option.name.upper()) + "..." * (option.nargs < 0)
                 usage.append(written if option.required else f"[{written}]")
             else:
-                written = ", ".join(option.opts) + ("" if option.is_flag else f" {value}")
-            if option.opts[0] in ("--target", "--yes"):
-                usage.append(f"[{option.opts[0]}]")
-            else:
-                default = f" By default, {option.default}." if type(option.default) is int else ""
-                lines.append(f"- `{written}`: {_as_text(option.help)}{default}")
-        yield from (f"**`{' '.join(usage)}`**", " ".join(command.help.split()), "\n".join(lines))
+                options.append(option.opts[0])
+        yield f"**`{' '.join(usage)}`**: {' '.join(command.help.split())} {_listed(options)}".rstrip()
 
 
 def settings(shape: Any = None, path: str = "") -> Iterator[tuple[str, Any]]:
