@@ -90,8 +90,8 @@ page from the code. `help(kit.files)`, or `kit.files?` in Jupyter, adds the fine
 COMMANDS = """\
 ## Commands
 
-`kit COMMAND --help` explains each option. A command exits 0 on success, 1 on a failed run, gate or comparison, and 2 on a
-wrong call or setting. One that discards data asks first, unless it gets `--yes`."""
+`kit COMMAND --help` explains each option. A command exits 0 on success, 1 on a failed run, gate or comparison,
+and 2 on a wrong call or setting. One that discards data asks first, unless it gets `--yes`."""
 
 PROJECT = """\
 ## Settings
