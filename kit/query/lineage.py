@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from kit.engines.entries import CatalogEntry
+from kit.engines.entries import CatalogEntry, TableEntry, update
 
 Entries = Mapping[str, CatalogEntry]
 Links = dict[str, list[str]]
@@ -43,6 +43,28 @@ def descendants(entries: Entries, names: Iterable[str]) -> set[str]:
     """These columns or tables, and all that are computed from them."""
     links = readers(entries)
     return {found for name in names for _, found in walk(links, name)}
+
+
+def through_draft(entry: TableEntry, earlier: TableEntry) -> TableEntry:
+    """The entry of a table that is computed from its own earlier draft, which will never be published."""
+    query, before = entry.query, earlier.query
+    if query and before and before.origins:
+        steps = {f"{entry.name}.{column}": sources for column, sources in before.origins.items()}
+        if not earlier.replaced:  # the draft shows stored rows too
+            steps = {own: [own, *sources] for own, sources in steps.items()}
+        altered = steps.keys() - {f"{entry.name}.{column}" for column in before.unchanged if earlier.replaced}
+        query = update(
+            query,
+            reads=query.reads | {t: sorted({*c, *query.reads.get(t, ())}) for t, c in before.reads.items()},
+            origins={
+                column: sorted({far for near in sources for far in steps.get(near, [near])})
+                for column, sources in query.origins.items()
+            },
+            unchanged=tuple(column for column in query.unchanged if query.origins[column][0] not in altered),
+        )
+    elif earlier.reads:  # its columns could not be traced, so nor can these
+        query = None
+    return update(entry, query=query, reads=entry.reads | earlier.reads)
 
 
 def inherited(

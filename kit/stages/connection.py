@@ -76,6 +76,10 @@ class Connection(Reader, Shown):
     def describe(self, table: str | None = None) -> Shown:
         """What the tables are and how fresh; or one table's columns, with their lineage and JSON fields.
 
+        JSON fields are listed as `kit.pick` paths, and every item of a list counts as item 0. It reads up to
+        500,000 documents of a column and lists the 200 commonest fields. It lists none for a personal column,
+        since keys can be values.
+
         Args:
             table: The table, as layer.table. It is read, to count its nulls and fields.
 

@@ -14,6 +14,7 @@ from kit.engines.entries import HistoryEntry, TableEntry, ViewEntry
 from kit.project.config import choose_target, load_project
 from kit.project.context import Notice, current_run
 from kit.project.errors import ConfigError, NotPlannedError, nearest
+from kit.query.lineage import through_draft
 from kit.stages import following, loading, notebook, ownership, publishing, snapshots, writing
 from kit.stages.drafts import Drafted, Drafting, StageOptions
 from kit.stages.evaluating import Query, query_of
@@ -56,12 +57,17 @@ class Stage(Shown):
     ) -> "ibis.Table":
         """Draft what a source gives, and return the table as it will look. Threads may load tables at once.
 
+        A null key is an error, and an append of a stored key fails the gate, but a row that a cursor or a retry
+        reads again is not added twice. NaN and Infinity are doubles, or strings when nested or among text; in
+        dicts, a NaN in a column that is not of numbers is null, as in pandas. When a column widens to text, 4.0
+        becomes 4. Half a surrogate pair is kept as its escape.
+
         Args:
             table: The table, as layer.table.
             source: A stream, a database table, files, or an iterable of dicts.
             mode: By default the load replaces what it read in full, and merges by key elsewhere. "replace"
                 ignores the saved cursor and replaces the table, "merge" keeps the rows that did not come,
-                unless the source marks them deleted or they leave its `where`, and "append" only adds.
+                unless the source marks them deleted, and "append" only adds.
             allow_empty: Let the load leave the table, or a file that had rows, with none.
             key: For dicts, the field or fields that identify a record. A source takes its own.
             types: For dicts, the types of some fields, such as {"at": "timestamp"}. A source takes its own.
@@ -116,6 +122,12 @@ class Stage(Shown):
         """Draft a table from a query or a DataFrame, and return it as it will look.
 
         Write the plain query for the whole table: the kit computes only the rows that may have changed.
+
+        A replace gives the table exactly the data's columns, but keeps one that a held row's old version needs.
+        Other modes only add and widen columns. A name in lower case stays as written, and any other goes to
+        snake case, unless the table already has it. A named pandas index is a column, and incoming `_kit_`
+        columns are dropped. Zoned times are stored in UTC. Arrays, structs and maps become JSON, in which NaN
+        and times are text and bytes are base64. Intervals and nanoseconds are refused.
 
         Args:
             table: The table, as layer.table.
@@ -242,9 +254,12 @@ class Stage(Shown):
         with workspace.lock, workspace.drafting(table, kind) as drafting:
             query = self._query(drafting, data)
             with workspace.working(drafting.work):
-                drafted = draft(drafting, query)
                 again = partial(self._derive, table, kind, data, draft)
-                workspace.add(workspace.with_inputs(drafting.catalog, drafted, query, again))
+                drafted = workspace.with_inputs(drafting.catalog, draft(drafting, query), query, again)
+                read = workspace.bases(drafting.catalog, query.reads)
+                if drafting.table in workspace.drafts.keys() & (read if query.traced else workspace.fetched):
+                    drafted = _built_on(drafted, workspace.drafts[drafting.table])
+                workspace.add(drafted)
         return drafting
 
     def _query(self, drafting: Drafting, data: Any) -> Query:
@@ -259,6 +274,10 @@ class Stage(Shown):
 
     def table(self, name: str) -> "ibis.Table":
         """A table as it will look after `publish()`. It follows later drafts, and still works afterwards.
+
+        It hides `_kit_` columns other than `_kit_file`, unless a query names them. JSON is parsed by
+        `to_pandas()`, and is text in `to_polars()`, `to_pyarrow()` and `to_pyarrow_batches()`. Wrap your own
+        rows in `ibis.memtable` to join them.
 
         Args:
             name: The table, as layer.table.
@@ -287,6 +306,9 @@ class Stage(Shown):
         """The rows of each group that had an insert, an update or a delete since this stage last wrote them.
 
         It is for work that leaves the warehouse, such as pandas or an API. A query needs none of it.
+
+        The rows may be only a part of their table, so `write` and `load` need a `mode`, and `history` needs
+        `deletes`. An Ibis expression over them means the same as one over the whole table, unless it is appended.
 
         Args:
             name: The table, as layer.table.
@@ -421,6 +443,19 @@ def stage(
         session=session,
     )
     return Stage(Workspace(project, chosen, name, run, options))
+
+
+def _built_on(drafted: Drafted, earlier: Drafted) -> Drafted:
+    """A draft that is made from the one that it replaces also depends on all that that one did."""
+    pending, (write, *others) = drafted.pending, drafted.pending.writes
+    entry = partial(through_draft, earlier=earlier.pending.entry)
+    writes = [replace(write, entry=entry(write.entry)), *others]
+    return replace(
+        drafted,
+        pending=replace(pending, entry=entry(pending.entry), writes=writes),
+        inputs={**drafted.inputs, **earlier.inputs},
+        shapes={**drafted.shapes, **earlier.shapes},
+    )
 
 
 def _one_of(argument: str, value: str | None, *valid: str) -> None:

@@ -6,6 +6,8 @@ import pytest
 
 import kit
 from kit.query import profile
+from kit.query.personal import Marks
+from tests.support import expect
 
 ORDERS = [
     {"id": 1, "cents": 100, "doc": {"city": "Oslo", "lines": [{"sku": "a"}, {"sku": 2}], "a.b": True}},
@@ -172,3 +174,38 @@ def test_lineage_goes_both_ways_and_says_where_it_is_lost(local):
     assert "cannot be traced" in lineage("raw.orders.id", "--downstream")[-1]
     assert "cannot be traced" in lineage("curated.frame.id")[-1]
     assert "Did you mean twice?" in local.cli("lineage", "staging.orders.twise")[1]
+
+
+@pytest.mark.parametrize("first", ["query", "frame"])
+@pytest.mark.parametrize("second", ["query", "frame"])
+def test_a_table_that_is_drafted_from_itself_keeps_its_inputs_and_its_personal_values(local, first, second):
+    local.configure(project={"name": "test", "personal": ["raw.users.email"]})
+    local.load("raw.users", [{"id": 1, "email": "ann@example.org"}], key="id")
+    local.load("raw.other", [{"id": 1}], key="id")
+    stage = kit.stage("staging/users")
+    users = stage.table("raw.users").rename(mail="email")
+    users = stage.write("staging.users", users.to_pandas() if first == "frame" else users, key="id")
+    users = users.rename(address="mail").semi_join(stage.table("raw.other"), "id")
+    stage.write("staging.users", users.to_pandas() if second == "frame" else users, key="id")
+    short = expect("expect_column_value_lengths_to_equal", column="address", value=1, severity="warning")
+    local.suite("staging.users", short)
+
+    assert "***" in repr(stage.check())
+    stage.publish()
+    assert Marks(kit.connect().catalog()).hidden("staging.users", ["address"])
+
+    local.load("raw.users", [{"id": 2, "email": "bob@example.org"}], key="id")
+    described = kit.connect().describe("staging.users")
+    assert described.behind == ["raw.users"]
+    if first == second == "query":
+        assert [column.origins for column in described.columns] == [[["raw.users.id"]], [["raw.users.email"]]]
+
+
+def test_a_table_that_is_drafted_from_itself_is_not_published_behind_another_draft(local):
+    stage = kit.stage("raw/shop")
+    copy = stage.write("raw.copy", stage.load("raw.orders", [{"id": 1}]))
+    stage.write("raw.copy", copy.mutate(n=1))
+    stage.load("raw.orders", [{"id": 2}])
+
+    with pytest.raises(kit.ConfigError, match=r"drafted from raw\.orders, which has changed since"):
+        stage.publish()
