@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kit.display.blocks import Grid
+from kit.engines.failures import in_full
 from kit.project.errors import KitError
 
 EVALUATION_ERRORS = (ArithmeticError, KitError, RecursionError, TypeError, ValueError)
@@ -19,7 +20,7 @@ def explain(error: Exception) -> str:
     if isinstance(error, ExpectationError):
         return str(error)
     if isinstance(error, KitError):
-        return f"its query failed.\n{error.cause}"
+        return f"its query failed.\n{in_full(error)}"
     return f"its arguments cannot be used.\n{type(error).__name__}: {error}"
 
 

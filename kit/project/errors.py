@@ -15,6 +15,7 @@ class KitError(Exception):
 
     exit_code = 1
     line: int | None = None  # in the SQL model that failed
+    withheld = ""  # an engine's text, where the message leaves it out for fear of a personal value
 
     def __init__(
         self,

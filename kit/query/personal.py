@@ -1,20 +1,19 @@
 """Which columns hold the values that `[project] personal` marks, and keeping those out of messages."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 from kit.engines.catalog import Catalog, side_table
 from kit.engines.entries import CatalogEntry
-from kit.engines.failures import WITHHELD, reveal
+from kit.engines.failures import in_full
 from kit.project.errors import ConfigError, GateError, KitError, SourceError, WarehouseError, nearest
 from kit.project.secrets import MASK
 from kit.values.names import COMMIT, PREFIX, REASON
 
 ANY = "*"  # as a column: some column of that table, which lineage cannot name
 HIDDEN = "Values are hidden, as they may be personal."
-_ABOUT_SQL = re.compile(r"(Binder|Catalog|Parser|IO|Out of Memory) Error|SQL compilation error")
 _QUOTED = re.compile(r"""(?<=holds ).*(?=, which|, a time)|(?<!\w)b?(["']).*\1""", re.DOTALL)
 
 
@@ -61,18 +60,19 @@ class Marks:
             for row in rows
         ]
 
-    def mask_error(self, error: KitError, tables: Iterable[str]) -> None:
+    def mask_error(self, error: KitError, tables: Collection[str]) -> None:
         """Take the row values out of an error that arose from reading or drafting these tables."""
-        if not self.touches(tables):
-            reveal(error)
+        # A table that is being made holds nothing yet, but with no other in sight its rows may be any.
+        known = [t for t in tables if self._entry(t) or t in self.catalog.shapes or t in self._marked]
+        if not self.touches(known or tables):
+            error.cause = in_full(error)
+            error.args = (error.cause,)
             return
-        if _ABOUT_SQL.search(error.cause[:60]) or error.cause.endswith((HIDDEN, WITHHELD)):
+        if isinstance(error, WarehouseError) or error.cause.endswith(HIDDEN):  # an engine withholds its own
             return
         cause = error.cause
         if isinstance(error, GateError):  # its first line holds no values
             cause = cause.partition("\n")[0]
-        elif isinstance(error, WarehouseError) and re.match(r"DuckDB:|Snow\w+:|kit\.pick", cause):
-            cause = re.sub(r"""(?s)(["'\n]|(?<=[ (])-?\d).*""", f"{MASK}.", cause)
         elif isinstance(error, SourceError):
             cause = _QUOTED.sub(MASK, cause).partition("\n")[0]
         else:  # Arrow's own words about a frame

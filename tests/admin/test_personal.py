@@ -267,6 +267,32 @@ def test_gates_errors_quarantine_and_diff_show_no_planted_value(marked):
     assert [text for text in shown if PLANTED in text] == []
 
 
+def test_an_engines_text_is_withheld_only_where_a_marked_value_may_be_in_it(marked):
+    marked.load("raw.people", [person(1)], key="id")
+    marked.load("raw.towns", [{"name": "Oslo"}])
+    stage = kit.stage("staging/people")
+
+    def said(call):
+        with pytest.raises(kit.KitError) as error:
+            call()
+        return error.value
+
+    def drafting(query):
+        return said(lambda: stage.write("staging.t", stage.sql(query)))
+
+    errors = [
+        drafting("select email::int as n from raw.people"),
+        said(stage.sql("select email::int as n from raw.people").to_pyarrow),
+    ]
+    if marked.settings["targets"]["dev"]["engine"] == "duckdb":  # it does not quote this value
+        errors.append(drafting("select error(email)::int as n from raw.people"))
+    assert {(PLANTED in f"{e} {e.args}", PLANTED in e.withheld) for e in errors} == {(False, True)}
+
+    stage = kit.stage("staging/towns")
+    assert "Oslo" in str(drafting("select name::int as n from raw.towns"))
+    assert "absent" in str(drafting("select absent from raw.people")).lower()
+
+
 def test_a_run_leaves_no_planted_value_in_its_records_report_or_alert(local, server):
     server.routes["*"] = {}
     local.configure(alerts={"urls": [server.url.replace("http", "json")]})

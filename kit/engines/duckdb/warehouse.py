@@ -16,6 +16,7 @@ import msgspec
 from kit.engines.base import CommitUnknownError, Shape, Warehouse
 from kit.engines.duckdb.dialect import SORTED_JSON, DuckDBDialect
 from kit.engines.duckdb.file import DatabaseFile
+from kit.engines.failures import row_error
 from kit.project.config import Project, Target
 from kit.project.errors import WarehouseError
 
@@ -146,7 +147,7 @@ class DuckDBWarehouse(Warehouse):
                 next_step=f"Raise memory_limit under [targets.{self.target.name}], or free disk space.",
             ) from None
         except (duckdb.Error, OSError) as error:
-            raise WarehouseError("DuckDB: " + str(error).partition("\n\nLINE ")[0]) from None
+            raise row_error(self.project, "DuckDB: " + str(error).partition("\n\nLINE ")[0]) from None
         except (KeyboardInterrupt, RuntimeError) as error:
             if isinstance(error, RuntimeError) and str(error) != "Query interrupted":  # DuckDB's Ctrl-C
                 raise

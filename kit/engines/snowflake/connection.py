@@ -8,6 +8,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from kit.engines.failures import row_error
 from kit.engines.snowflake.dialect import FAILURE, SnowflakeDialect
 from kit.project import secrets
 from kit.project.config import LayerAccess, Project, Target
@@ -197,19 +198,19 @@ def _message(error: Exception) -> str:
     return str(getattr(error, "raw_msg", None) or error)
 
 
-def explained(error: Exception, session: Any, target: Target) -> WarehouseError:
+def explained(error: Exception, session: Any, project: Project, target: Target) -> WarehouseError:
     """A statement's failure, as the kit reports it."""
-    failure = _explained(error, session, target)
+    failure = _explained(error, session, project, target)
     failure.query_id = getattr(error, "sfqid", None) or failure.query_id
     return failure
 
 
-def _explained(error: Exception, session: Any, target: Target) -> WarehouseError:
+def _explained(error: Exception, session: Any, project: Project, target: Target) -> WarehouseError:
     from snowflake.connector.errors import IntegrityError, ProgrammingError
 
     said, number = _message(error), getattr(error, "errno", None)
     if raised := re.search(f"'{FAILURE}(.*)' is not recognized", said, re.DOTALL):
-        return WarehouseError(raised[1])
+        return row_error(project, raised[1])
     if number in _SESSION_GONE or not isinstance(error, ProgrammingError | IntegrityError):
         return ConnectionLostError(
             f"The connection to Snowflake was lost: {said}",
@@ -231,4 +232,4 @@ def _explained(error: Exception, session: Any, target: Target) -> WarehouseError
             f"No compute warehouse is usable by {who}.",
             next_step=f"Set the target's `warehouse`. {provision}",
         )
-    return WarehouseError(f"Snowflake: {said}")
+    return row_error(project, f"Snowflake: {said}")

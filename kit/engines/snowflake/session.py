@@ -84,7 +84,7 @@ class SnowflakeSession(Warehouse):
         try:
             yield
         except (Error, OSError) as error:
-            failure = explained(error, session, self.target)
+            failure = explained(error, session, self.project, self.target)
             if isinstance(failure, ConnectionLostError):
                 self._forget_session()
             raise failure from None

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from kit.engines.base import Shape, Warehouse
+from kit.engines.failures import row_error
 from kit.engines.snowflake.connection import upload_errors
 from kit.engines.snowflake.tables import NO_COLLATION, SnowflakeTables
 from kit.engines.snowflake.transfer import COPY_OPTIONS, result_type, write_parquet
@@ -138,7 +139,7 @@ class SnowflakeWarehouse(SnowflakeTables):
                 steps = frame.cache_result().queries["queries"]
             fields = ", ".join(f"{name} AS {self.dialect.name(_unquoted(name))}" for name in frame.columns)
         except SnowparkClientException as error:
-            raise WarehouseError(f"Snowpark: {error.message}") from None
+            raise row_error(self.project, f"Snowpark: {error.message}") from None
         return f"SELECT {fields} FROM ({steps[0]})"
 
 
