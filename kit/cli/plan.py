@@ -22,7 +22,10 @@ def plan(
     markdown: Annotated[Path | None, Option(metavar="FILE", help="Also write it as Markdown.")] = None,
     rows: Annotated[bool, Option("--rows", help="Show some changed rows, and errors in full.")] = False,
 ) -> None:
-    """Show what the working copy would do to a target, and change nothing there."""
+    """Show what the working copy would do to a target, and change nothing there.
+
+    It exits 1 if a stage or a gate would fail, and 3 if a stage could not be planned.
+    """
     from kit.admin.plan import plan
     from kit.display.blocks import show
 
@@ -36,4 +39,4 @@ def plan(
             markdown.write_text(review.to_markdown(), encoding="utf-8")
         except OSError as error:
             raise ConfigError(f"{markdown} cannot be written: {error.strerror}.") from None
-    raise typer.Exit(0 if review.success else 1)
+    raise typer.Exit(1 if review.fails else 3 if review.not_planned else 0)

@@ -6,6 +6,8 @@ import inspect
 import json
 import os
 import re
+import shutil
+import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -19,22 +21,23 @@ from kit.stages.scanning import project_modules
 
 SETTINGS = "settings"
 LARGE_FILE = 2**26  # bytes; past this, its size and time stand for its content
-_CODE = (".py", ".ipynb", ".sql")
 _VARIABLE = re.compile(r"""(?:environ\[|environ\.get\(|getenv\()\s*["'](\w+)""")
 
 
 def of_stage(project: Project, stage: str, params: Mapping[str, Any]) -> dict[str, str]:
-    """A hash, by path, of the stage's file, its modules and the project's files that they name; and one of
-    its settings."""
+    """A hash, by name, of the stage's file, its modules, the project's files and environment variables that
+    they name, and its settings."""
     file, settings = project.notebook(stage), project.settings
     code = _code(project, [file] if file else [])
     needs = project.stages.get(stage, StageSettings()).needs
     chosen = [params, needs, settings.sql_dialect, settings.max_quarantine]
-    # The first layer's files are its sources, which change without an edit.
-    named = [] if stage.partition("/")[0] == project.layers[0] else data_files(project.root, code, params)
+    # The first layer's files and variables are its sources and their addresses, which change without an edit.
+    inputs = {} if stage.partition("/")[0] == project.layers[0] else code
+    named = data_files(project.root, inputs, params) if inputs else ()
     return (
         {project.relative(file): _of_file(file) for file in named if file.is_relative_to(project.root)}
         | {project.relative(file): _digest(text) for file, text in code.items()}
+        | {f"${name}": _digest(repr(value)) for name, value in _variables(inputs).items()}
         | {SETTINGS: _digest(json.dumps(chosen, sort_keys=True, default=str))}
     )
 
@@ -44,10 +47,18 @@ def of_suite(project: Project, table: str) -> dict[str, str]:
     return {suite_file(table): _digest(path.read_text("utf-8", "replace"))} if path.is_file() else {}
 
 
-def differences(table: str, now: Mapping[str, str], stored: Mapping[str, str]) -> set[str]:
-    """The names whose hashes differ. A data file that is absent may just be kept out of version control."""
+def differences(project: Project, now: Mapping[str, str], stored: Mapping[str, str]) -> set[str]:
+    """The names whose hashes differ. A file that git ignores is absent from a checkout without being deleted."""
     names = {name for name, _ in now.items() ^ stored.items()}
-    return {name for name in names if name in now or name.endswith(_CODE) or name == suite_file(table)}
+    return {name for name in names if name in now or not _is_ignored(project, name)}
+
+
+def _is_ignored(project: Project, path: str) -> bool:
+    asked = ["git", "check-ignore", "--", path]
+    return (
+        bool(shutil.which("git"))
+        and not subprocess.run(asked, cwd=project.root, capture_output=True).returncode
+    )
 
 
 def code_hash(project: Project, stage: str, params: Mapping[str, Any], in_run: bool) -> str | None:
@@ -58,10 +69,15 @@ def code_hash(project: Project, stage: str, params: Mapping[str, Any], in_run: b
     files = [file for file in (project.notebook(stage), *(() if in_run else _callers())) if file]
     code = _code(project, files)
     data = sorted(map(_of_file, data_files(project.root, code, params)))
-    names = sorted({name for text in code.values() for name in _VARIABLE.findall(text)})
-    variables = [os.environ.get(name) for name in names if not is_credential_name(name)]
+    variables = list(_variables(code).values())
     given = sorted(params.items()), () if in_run else sys.argv[1:]
     return _digest(repr((sorted(code.values()), data, variables, given)))
+
+
+def _variables(code: Mapping[Path, str]) -> dict[str, str | None]:
+    """The environment variables that the code names, but for credentials."""
+    names = sorted({name for text in code.values() for name in _VARIABLE.findall(text)})
+    return {name: os.environ.get(name) for name in names if not is_credential_name(name)}
 
 
 def _callers() -> Iterator[Path]:

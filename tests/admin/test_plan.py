@@ -157,6 +157,65 @@ def test_values_show_only_with_rows_and_personal_ones_never(local):
     assert "\\<b\\>\\|@\u2060shop-1" in with_rows.to_markdown()
 
 
+def test_old_rows_and_a_notebooks_own_error_show_no_personal_value(local):
+    local.configure(project={"personal": ["raw.orders.email"]})
+    build(local, {"staging/orders": "-- key: id\nselect id, email, email as contact from raw.orders"})
+    model(local, "staging/orders", "-- key: id\nselect id, shop as contact from raw.orders")
+    local.notebook(
+        "staging/own",
+        "import kit\nstage = kit.stage()\nrows = stage.table('raw.orders').to_pandas()",
+        "int(rows.email[0])\nstage.write('staging.own', rows)",
+    )
+
+    plan = kit.plan(rows=True)
+
+    assert plan.tables["staging.orders"].sample
+    assert "ValueError" in plan.stages["staging/own"].error
+    assert "x.org" not in plan.to_json()
+
+
+READER = """
+import json, os, kit
+stage = kit.stage()
+rate = json.load(open("rate.json")) * int(os.environ.get("FACTOR", 1))
+orders = stage.table("raw.orders")
+stage.write("staging.orders", orders.select("id", gross=orders.cents * rate), key="id")
+stage.publish()
+"""
+
+
+def test_a_data_file_or_a_variable_that_a_stage_reads_makes_it_differ(local, monkeypatch):
+    def planned():
+        plan = kit.plan()
+        return [(stage.status, stage.reason) for stage in plan.stages.values()], counts(plan.tables)
+
+    monkeypatch.setenv("FACTOR", "2")
+    local.write("rate.json", "2")
+    local.notebook("staging/orders", READER)
+    build(local, {})
+    assert planned() == ([], {})
+
+    monkeypatch.delenv("FACTOR")
+    local.write("rate.json", "3")
+    assert planned() == ([("runs", "$FACTOR, rate.json changed")], run_counts(kit.run(quiet=True)))
+
+    (local.root / "rate.json").unlink()
+    assert planned() == ([("fails", "rate.json changed")], {})
+    subprocess.run(["git", "init", "-q"], cwd=local.root, check=True)
+    local.write(".gitignore", "rate.json")
+    assert planned() == ([], {})
+
+
+def test_an_incomplete_review_is_no_success(local):
+    model(local, "raw/rates", "select 1 as rate")
+
+    code, printed = local.cli("plan")
+
+    assert (code, kit.plan().success) == (3, False)
+    assert printed.startswith("Plan for dev: incomplete, with 1 stage not planned.")
+    assert "kit plan raw/rates" in printed
+
+
 def test_a_plan_fetches_only_named_sources_and_sends_lands_and_alerts_nothing(local, server, monkeypatch):
     server.routes |= {"/orders": [{"id": 1}], "*": {}}
     local.configure_target(send=True, landing="landed")
@@ -189,7 +248,7 @@ def test_a_plan_fetches_only_named_sources_and_sends_lands_and_alerts_nothing(lo
     plan = kit.plan()
 
     assert {name: stage.status for name, stage in plan.stages.items()} == {
-        "raw/shop": "not planned",
+        "raw/shop": "checked",
         "staging/orders": "runs",
         "curated/feed": "not planned",
         "curated/own": "not planned",

@@ -42,7 +42,8 @@ def plan(
     """Show what the working copy would do to a target, as `kit plan` does, and change nothing there.
 
     It runs the stages that differ from what last published there, and those that read a table which changes.
-    A stage or a gate that would fail raises nothing: the result's `success` is false.
+    It raises nothing for a stage or a gate that would fail (`fails`), or for a stage that it could not plan
+    (`not_planned`). Either way the result's `success` is false.
 
     Args:
         stages: Stages, folders or layers to run even if they do not differ. Only these may fetch a source.
@@ -94,7 +95,7 @@ def _try(
             raise KitError(stop.reason.message, "The plan changed nothing.")
         last = gates.judge_deferred(connection, selection.checked(record)).results if record.stages else {}
         result = review_stages(connection, selection, record, last, rows)
-        return result, overlay.changed_in_target(before.head) & selection.used(record)
+        return result, overlay.changed_in_target(before.head) & selection.used_by(*record.stages.values())
 
 
 @contextmanager

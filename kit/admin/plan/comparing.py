@@ -11,7 +11,7 @@ from kit.engines.overlay import Overlay
 from kit.gates.stored import judge_stored
 from kit.gates.suite import suite_file
 from kit.gates.verdict import result_status
-from kit.project.context import TableReceipt
+from kit.project.context import TableReceipt, command
 from kit.project.errors import NotPlannedError, WarehouseError
 from kit.query.personal import Marks
 from kit.runs.records import Failure, Run, StageRun
@@ -36,20 +36,26 @@ def review_stages(
 ) -> Plan:
     """`last` has the results of the checks that ran after the last stage."""
     before, after, plan = selection.catalog, connection.catalog(), Plan(record.target)
+    marks = Marks(after, past=True)
     results, receipts = dict[str, Any](), dict[str, TableReceipt]()
     for name in selection.tasks:
         stage, reason = record.stages.get(name), selection.reasons.get(name, "")
         if stage and stage.status != "reused":
-            plan.stages[name] = _stage_plan(stage, reason, rows)
+            # The kit masks its own errors, but cannot tell what a notebook's quote.
+            is_masked = not stage.error or stage.error.cause or not marks.touches(selection.used_by(stage))
+            plan.stages[name] = _stage_plan(stage, reason, rows, bool(is_masked))
             results |= stage.outcome.gates
             receipts |= stage.committed()
         elif reason and not selection.may_run(name):
-            plan.stages[name] = StagePlan(
-                "not planned", reason, "It may fetch a source. Name it to allow that."
-            )
             # A source's new suite can still be tried on the rows that are stored.
-            if suites := [table for table in selection.owned[name] if suite_file(table) in reason]:
+            differing = selection.differing.get(name, set())
+            if suites := [table for table in selection.owned[name] if suite_file(table) in differing]:
                 results |= judge_stored(connection, suites).results
+            allow = f"It may fetch a source. To allow that: {command('plan', name, target=record.target)}"
+            only_suites = suites and len(suites) == len(differing)
+            plan.stages[name] = (
+                StagePlan("checked", reason) if only_suites else StagePlan("not planned", reason, allow)
+            )
     _follow_unplanned(plan, selection, after)
     with connection.warehouse.hold():
         for table in after.tables():
@@ -86,7 +92,7 @@ def _follow_unplanned(plan: Plan, selection: Selection, after: Catalog) -> None:
             stage.status = "skipped" if "fails" in upstream.values() else "not planned"
 
 
-def _stage_plan(stage: StageRun, reason: str, rows: bool) -> StagePlan:
+def _stage_plan(stage: StageRun, reason: str, rows: bool, is_masked: bool) -> StagePlan:
     if not (error := stage.error):
         return StagePlan("runs" if stage.finished else "skipped", reason)
     if error.type == NotPlannedError.__name__:
@@ -97,19 +103,20 @@ def _stage_plan(stage: StageRun, reason: str, rows: bool) -> StagePlan:
         and any(r["meta"]["blocks"] for r in stage.outcome.gates.values())
     ):
         return StagePlan("fails", reason)  # the plan lists its checks
-    return StagePlan("fails", reason, _error_text(error, rows))
+    return StagePlan("fails", reason, _error_text(error, rows, is_masked))
 
 
-def _error_text(error: Failure, rows: bool) -> str:
+def _error_text(error: Failure, rows: bool, is_masked: bool) -> str:
     full = f"{error.type}: {(error.cause or error.message)[:2000]}"
     where = f"In cell {error.cell}: " if error.cell else ""
-    if rows or _ABOUT_CODE.match(full):
+    if (rows and is_masked) or _ABOUT_CODE.match(full):
         return where + full
-    return (
-        where
-        + safe_error(error)
-        + ("" if error.summary else " Its text may hold row values: --rows shows it.")
+    why = (
+        " Its text may hold row values: --rows shows it."
+        if is_masked
+        else " Its text may hold personal values."
     )
+    return where + safe_error(error) + ("" if error.summary else why)
 
 
 class Comparison:
@@ -208,8 +215,10 @@ class Comparison:
             f"SELECT CASE WHEN kit_new > kit_old THEN '+' ELSE '-' END, {sql.names(shape)} "
             f"FROM ({signed}) AS d ORDER BY {order} LIMIT {2 * SAMPLE}"
         )
-        marks = Marks(self.before, (e for e in self.after.entries.values() if e.commit > self.before.head))
-        values = marks.mask_rows(self.table, list(shape), [row[1:] for row in found])
+        drafts = [entry for entry in self.after.entries.values() if entry.commit > self.before.head]
+        values = Marks(self.before, drafts).mask_rows(self.table, list(shape), [row[1:] for row in found])
+        if self.stored:  # the old rows have the old lineage
+            values = Marks(self.before).mask_rows(self.table, list(shape), values)
         return [
             dict(zip(["", *shape], [row[0], *masked], strict=True))
             for row, masked in zip(found, values, strict=True)

@@ -15,7 +15,8 @@ _TONES |= dict.fromkeys(("warning", "skipped", "not planned"), "warning")
 
 @dataclass
 class StagePlan:
-    status: Literal["runs", "fails", "skipped", "not planned"]
+    # `checked`: only its suites differ, and they were tried on the stored rows.
+    status: Literal["runs", "checked", "fails", "skipped", "not planned"]
     reason: str  # why the plan took it up
     error: str | None = None
 
@@ -54,28 +55,37 @@ class Plan(Shown):
     stages: dict[str, StagePlan] = field(default_factory=dict)
     tables: dict[str, TablePlan] = field(default_factory=dict)  # only those that differ
     gates: dict[str, str] = field(default_factory=dict)  # "passed", "warning" or "failed", where one ran
-    checks: list[tuple[str, bool, str]] = field(
-        default_factory=list
-    )  # that fail: table, whether it blocks, how
+    # Those that fail: the table, whether the check blocks, and how it fails.
+    checks: list[tuple[str, bool, str]] = field(default_factory=list)
     abandoned: list[str] = field(default_factory=list)  # the tables that no stage writes any more
 
     @property
+    def fails(self) -> bool:
+        """Whether a stage or a gate would fail."""
+        return bool(self._stages("fails")) or "failed" in self.gates.values()
+
+    @property
+    def not_planned(self) -> list[str]:
+        """The stages whose effects are unknown."""
+        return self._stages("not planned")
+
+    @property
     def success(self) -> bool:
-        """Whether every stage and gate that was tried would pass."""
-        return not self._stages("fails") and "failed" not in self.gates.values()
+        """Whether the review is complete, and every stage and gate would pass."""
+        return not (self.fails or self.not_planned)
 
     def _stages(self, status: str) -> list[str]:
         return [name for name, stage in self.stages.items() if stage.status == status]
 
     def _headline(self) -> Status:
-        said = [f"{_count(len(self.tables), 'table')} would change" if self.tables else "no row would change"]
-        if not self.stages:
-            said = ["no stage differs from what was last published"]
-        if not self.success:
-            said = ["the run would fail", *(said if self.tables else ())]
-        if unknown := self._stages("not planned"):
-            said.append(f"{_count(len(unknown), 'stage')} not planned")
-        tone: Tone = "bad" if not self.success else "warning" if unknown else "good"
+        said = ["the run would fail"] * self.fails
+        if self.not_planned:
+            said.append(f"incomplete, with {_count(len(self.not_planned), 'stage')} not planned")
+        if self.tables:
+            said.append(f"{_count(len(self.tables), 'table')} would change")
+        elif self.success:
+            said = ["no row would change" if self.stages else "no stage differs from what was last published"]
+        tone: Tone = "good" if self.success else "bad" if self.fails else "warning"
         return Status(f"Plan for {self.target}: {'; '.join(said)}.", tone)
 
     def blocks(self) -> Iterator[Block]:

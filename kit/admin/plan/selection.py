@@ -33,6 +33,7 @@ class Selection:
                 self.owned[entry.owner].append(table)
             elif table not in written and is_abandoned(catalog, entry):
                 self.abandoned.add(table)
+        self.differing: dict[str, set[str]] = {}  # for a stage: its files, variables and settings that do
         self.reasons = {name: why for name in tasks if (why := self._difference(name))}
         self.changed = set(self.abandoned)  # so far, the tables whose readers must run
 
@@ -46,12 +47,16 @@ class Selection:
             return "it has published nothing"
         if not all(entries[table].built_with for table in owned):
             return "the target does not record what it was built with"
-        own, differing = fingerprints.of_stage(self.project, stage, task.open_values()), set[str]()
+        own = fingerprints.of_stage(self.project, stage, task.open_values())
+        differing = self.differing[stage] = set()
         for table in owned:
             now = own | fingerprints.of_suite(self.project, table)
-            differing.update(name for name, _ in now.items() ^ entries[table].built_with.items())
+            differing |= fingerprints.differences(self.project, now, entries[table].built_with)
         if differing:
-            return f"{some(sorted(differing))} changed"
+            names = [
+                "its parameters or settings" if n == fingerprints.SETTINGS else n for n in sorted(differing)
+            ]
+            return f"{some(names)} changed"
         return "it was named" if stage in self.named else None
 
     def may_run(self, stage: str) -> bool:
@@ -97,8 +102,8 @@ class Selection:
         due = (name for name in self.tasks if name in self.reasons or self.reads(name) & self.changed)
         return {name: self.tasks[name].open_values() for name in due}
 
-    def used(self, record: Run) -> set[str]:
-        ran = [stage for stage in record.stages.values() if stage.attempts]
+    def used_by(self, *stages: StageRun) -> set[str]:
+        ran = [stage for stage in stages if stage.attempts]
         return {t for s in ran for t in (*self.reads(s.name), *self.owned[s.name], *s.outcome.reads)}
 
 
