@@ -2,8 +2,8 @@
 The SQL runs on both engines, so a staged file gets the types that a local one gets."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from kit.engines.casts import significant_digits
@@ -12,6 +12,9 @@ from kit.values import types
 from kit.values.names import FILE
 
 SAMPLE_ROWS = 200
+EXACT_LENGTH = 15  # a double holds any number of so many characters
+
+Facts = tuple[Any, ...]  # the number of values, of those that fit a kind, and for doubles `Written`
 
 _DAY, _CLOCK = r"\d{4}-\d\d-\d\d", r"\d\d:\d\d:\d\d(\.\d{1,6})?"
 _PLAIN = r"-?(0|[1-9]\d*)"
@@ -35,6 +38,7 @@ class TextColumn:
     is_key: bool = False
     decimal: str | None = None  # the mark, where numbers are written by a local convention
     is_dated: bool = False  # a worksheet gave it cells of dates or times
+    known: Mapping[str, list[Facts]] = field(default_factory=dict)  # by kind: each file's, if all are known
     type: str = types.TEXT
     advice: str | None = None  # why a column that looks like numbers stayed text
 
@@ -71,6 +75,9 @@ class Inference:
                 and any(_all_match(local_number(mark), values) for mark in GROUPING)
             ):
                 column.advice = 'holds numbers such as 1,234.5 or 12,5; decimal="." or decimal="," reads them'
+            while kinds and kinds[0] in column.known:
+                if _decide(column, kind := kinds.pop(0), column.known[kind]):
+                    kinds.clear()
             trials.append((column, kinds))
         while trials := [(column, kinds) for column, kinds in trials if kinds]:
             facts = [self._facts(column, kinds[0]) for column, kinds in trials]
@@ -114,7 +121,7 @@ class Inference:
             _count(exponent),
             _count(f"{text} LIKE '%0' AND {scale} > 1 AND NOT {exponent}"),
             _count(
-                f"CASE WHEN LENGTH({text}) <= 15 AND NOT {exponent} THEN FALSE "
+                f"CASE WHEN LENGTH({text}) <= {EXACT_LENGTH} AND NOT {exponent} THEN FALSE "
                 f"WHEN {text} IS NULL THEN FALSE "
                 f"WHEN {back} = {text} THEN FALSE "
                 f"ELSE {significant_digits(back)} IS DISTINCT FROM {significant_digits(text)} END"
@@ -125,7 +132,7 @@ class Inference:
         ]
 
 
-class _Written(NamedTuple):
+class Written(NamedTuple):
     """How one file writes a column's numbers."""
 
     exponents: int
@@ -140,11 +147,11 @@ def _has_fraction(type_: str) -> bool:
     return type_ == types.DOUBLE or (types.digits(type_) or (0, 0))[1] > 0
 
 
-def _decide(column: TextColumn, kind: str, by_file: list[tuple[Any, ...]]) -> bool:
+def _decide(column: TextColumn, kind: str, by_file: list[Facts]) -> bool:
     by_file = [facts for facts in by_file if facts[0]]
     if any(values != fitting for values, fitting, *_ in by_file):
         return False
-    written = [_Written(*map(int, facts[2:])) for facts in by_file if kind == types.DOUBLE]
+    written = [Written(*map(int, facts[2:])) for facts in by_file if kind == types.DOUBLE]
     if not by_file:
         column.type = types.NULL
     elif kind != types.DOUBLE:

@@ -20,6 +20,7 @@ from kit.project.errors import ConfigError, KitError, SourceError
 from kit.sources.base import Extract
 from kit.sources.batch import Batch, Splitter
 from kit.sources.files.fields import FILE_FIELD, Naming
+from kit.sources.files.survey import Survey, by_kind
 from kit.sources.files.texts import Texts
 from kit.sources.formats import unpack
 from kit.sources.formats.delimited import read_delimited
@@ -33,6 +34,7 @@ from kit.values import types
 from kit.values.names import FILE
 
 THREADS = min(os.cpu_count() or 1, 8)
+SURVEY_BYTES = 2**17  # where files are smaller, one query over all of them is quicker
 FILES_PER_SCAN = 256  # each file's rows pay for the length of the lists in `_scan`
 
 
@@ -64,11 +66,15 @@ class Collector:
         self._declared: dict[str, str] = {}
         self._dated: set[str] = set()
         self._readers: set[str] = set()
+        self._surveys: dict[str, dict[str, list[Survey]]] = defaultdict(dict)  # by field and file
+        self._will_survey = False
 
     def read(
         self, store: Store, entries: Sequence[Entry], known: Mapping[str, str]
     ) -> tuple[Extract, list[str]]:
         """The rows of the files whose digests are not the `known` ones, and every file's digest."""
+        are_large = sum(entry.size for entry in entries) >= SURVEY_BYTES * len(entries)
+        self._will_survey = are_large and not self.options.decimal
         digests, pool = [], ThreadPoolExecutor(THREADS)
         try:
             prepared = pool.map(partial(self._prepare, store, known), range(len(entries)), entries)
@@ -132,7 +138,9 @@ class Collector:
                 return []
             table, batches = found
             numbers = self.naming.may_be_number(table.names) if table.may_group_by_point else []
-            texts = Texts(into, table, self.naming.declared(table.names), numbers)
+            declared = self.naming.declared(table.names)
+            surveyed = (at for at, one in enumerate(declared) if self._will_survey and not one)
+            texts = Texts(into, table, declared, numbers, {at: [] for at in surveyed})
             texts.write(islice(batches, self.batches), self.options)
         return [texts]
 
@@ -156,6 +164,8 @@ class Collector:
         self._declared |= {field: one.type for at, field in fields if (one := texts.declared[at])}
         self._dated |= {field for at, field in fields if at in texts.table.dated}
         self._texts[tuple(fields)].append(self._place(texts.path, file, texts.rows))
+        for at, field in fields:
+            self._surveys[field].setdefault(file, []).extend(texts.surveys.get(at, [{}]))
         self.naming.report(texts.table)
         if texts.repeats:
             left_out = f"{texts.table.file}: rows that repeat the header are left out ({texts.repeats:,})."
@@ -213,8 +223,8 @@ class Collector:
         columns = self.naming.text_columns(
             {f: alias for f, alias in aliases.items() if f not in self._declared}, self.options.decimal
         )
-        for field in self._dated & columns.keys():
-            columns[field].is_dated = True
+        for field, column in columns.items():
+            column.is_dated, column.known = field in self._dated, by_kind(self._surveys[field].values())
         with closing(scratch_connection(self.spool.folder)) as connection:
             inference = Inference(lambda sql: connection.execute(sql).fetchall(), SQL)
             self.naming.infer(inference, relation, columns)

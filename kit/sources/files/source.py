@@ -58,6 +58,26 @@ def files(
 ) -> "Files":
     """The CSV, TSV, JSON, JSON Lines, Parquet or xlsx files at a path or URL. Only new and changed ones load.
 
+    Files ending in .gz, .bz2, .xz, .zst or .zip are unpacked. Wildcards ignore letter case, links to
+    folders, names that start with `.` or `~$`, and Spark's markers. No match is a success; a missing folder
+    or bucket is an error. FTP and SFTP give coarse times, so a recent file is fetched once more on the
+    next run.
+
+    These load like clean files: any line ends, Excel's `sep=` line, a space after each separator, empty
+    rows and columns, a title or comments above the header (within 100 lines after `skip`), and a repeated
+    header. A name in another letter case, spacing or position is the same column, and an unnamed one is
+    called by its place, as in column_3. A declared date takes ISO 8601, 2024/01/31, 31.01.2024, 31 Jan 2024
+    and Jan 31, 2024; 01/02/2024 needs `date_format`.
+
+    In a worksheet, dates and times keep their types, a formula gives its saved result, and an error gives
+    its text. A cell merged down a column fills each of its rows. The format 00000 shows in the value
+    (00501); other number formats do not. Parquet geometries stay binary.
+
+    With `stage`, a load takes one format: CSV, JSON or Parquet, plain or in gzip, bzip2 or Zstandard. Each
+    CSV file is scanned twice. JSON and Parquet are typed by their values, with columns in alphabetical
+    order. `encoding`, `date_format`, `sheet`, `records` and nested names are refused, and declared dates
+    must be ISO 8601.
+
     Args:
         glob: A file, a folder (everything under it), or a pattern with `*`, `?`, `[...]` and `**`.
             A relative path starts at the project. A URL may be ftp, sftp, s3, az or abfss.
@@ -65,7 +85,10 @@ def files(
         types: Ibis type names by field. A value that does not fit is an error.
         duplicates: Different rows with one key in one file fail the load. "last" keeps the last of them,
             and lets the last name win where names sort against their dates.
-        storage_options: Settings for the fsspec file system, such as credentials.
+        storage_options: Settings for the fsspec file system. FTP takes `username` and `password`; SFTP
+            `password` or `client_keys` (else the SSH agent) and `known_hosts`; S3 `key`, `secret` and
+            `endpoint_url`; Azure `account_name`, and `account_key`, `sas_token` or `connection_string`.
+            S3 and Azure otherwise use their default credential chains.
         stage: A Snowflake stage, as "schema.stage". Snowflake then copies the files itself.
         format: "csv", "tsv", "json", "jsonl", "parquet" or "xlsx". By default each file's suffix tells;
             .txt, .psv, .tab, .ndjson, .pq and .xlsm are known too.
@@ -80,7 +103,11 @@ def files(
         date_format: A strptime format for the columns declared as dates or timestamps.
         sheet: A worksheet's name. By default, the only one with content.
         records: The path to the records in a JSON document, such as "data.items".
-        max_ratio: How many times its own size a file may unpack to, beyond 100 MB.
+        max_ratio: How many times its own size a file may unpack to, beyond 100 MB. The same limit holds for
+            a worksheet's cells written out, and for a Parquet file's values over 1 KB, at every repeat, plus
+            one row group's list items. All its values may take 20 times the limit, and 4 times for 122,880
+            rows. A value counts as 8 bytes plus its text, a list item as 32 plus its text, and a struct as
+            64 more.
 
     Example:
         orders = kit.files("inbox/*.csv", key="order_id", types={"day": "date"})

@@ -16,6 +16,7 @@ from kit.engines.inference import GROUPING, local_number
 from kit.project.errors import SourceError
 from kit.sources import pieces
 from kit.sources.declared import Declared
+from kit.sources.files.survey import Survey, survey
 from kit.sources.formats.grid import GROUPED_OR_WHOLE, PADDING, Table, refuse_total, unclear_number
 from kit.sources.formats.options import Options
 from kit.sources.row_groups import RowGroups
@@ -33,6 +34,7 @@ class Texts:
     table: Table
     declared: Sequence[Declared | None]
     may_group: Sequence[bool]  # for each column, whether its 1.500 may mean 1500
+    surveys: dict[int, list[Survey]]  # for the columns to survey, one for each row group
     rows: int = 0
     repeats: int = 0  # of the header, among the rows
     filled: set[int] = field(default_factory=set)
@@ -42,7 +44,8 @@ class Texts:
         schema = pa.schema([(str(at), kind) for at, kind in enumerate(kinds)])
         plain = {"compression": "none", "use_dictionary": False, "write_statistics": False}
         with pq.ParquetWriter(self.path, schema, store_schema=False, **plain) as writer:
-            batches, groups = map(self._without_headers, batches), RowGroups(writer.write_table)
+            batches = map(self._without_headers, batches)
+            groups = RowGroups(lambda group: writer.write_table(self._surveyed(group)))
             for batch in _without_total(batches, self.table) if options.footer is None else batches:
                 self._refuse_unclear_numbers(batch)
                 columns = zip(batch.columns, self.declared, kinds, strict=True)
@@ -54,6 +57,12 @@ class Texts:
                 self.rows += len(batch)
                 self.filled.update(at for at, text in enumerate(batch.columns) if text.null_count < len(text))
             groups.flush()
+
+    def _surveyed(self, group: pa.Table) -> pa.Table:
+        for at, found in self.surveys.items():
+            if all(found):
+                found.append(survey(group[at]))
+        return group
 
     def _without_headers(self, batch: pa.Table) -> pa.Table:
         repeats = None
@@ -80,7 +89,10 @@ class Texts:
     def _typed(self, column: pa.ChunkedArray, declared: Declared, options: Options) -> pa.Array:
         text = column.combine_chunks().cast(pa.large_string())
         is_dated = declared.type in (types.DATE, types.TIMESTAMP, types.INSTANT)
-        if is_dated and (options.date_format or not pieces.every(pc.match_substring_regex(text, r"^\d{4}-"))):
+        if is_dated and not options.date_format:
+            with suppress(SourceError):  # most dates are ISO 8601 already
+                return declared.from_pieces({types.TEXT: text})[declared.type]
+        if is_dated:
             text = _respelt(text, lambda value: _iso(value, options.date_format))
         if options.decimal and types.is_number(declared.type):
             text = _respelt(text, lambda value: _plain_number(value, str(options.decimal)))

@@ -4,11 +4,13 @@ it is strict and knows the line."""
 import csv
 import io
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import TextIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
@@ -52,13 +54,11 @@ class Syntax:
                 next_step="Correct the row, or pass quote=None if quotes are plain text in this file.",
             ) from None
 
-    def parse(self, block: str, width: int) -> pa.Table | None:
+    def parse(self, block: bytes, width: int) -> pa.Table | None:
         """The rows of a block, or None if it needs the csv module."""
-        data, names = pa.py_buffer(block.encode()), [str(at) for at in range(width)]
+        data, names = pa.py_buffer(block), [str(at) for at in range(width)]
         # Arrow would drop a leading mark, and let a quote that never closes swallow the rows after it.
-        if block.startswith("\ufeff") or (
-            self.quote and self.quote in block and not self._is_well_quoted(data)
-        ):
+        if block.startswith(BOM_UTF8) or not (self._has_paired_quotes(block) or self._is_well_quoted(data)):
             return None
         try:
             return arrow_csv.read_csv(
@@ -76,6 +76,17 @@ class Syntax:
             )
         except pa.ArrowInvalid:
             return None
+
+    def _has_paired_quotes(self, block: bytes) -> bool:
+        """The usual case of `_is_well_quoted`, where no field without quotes around it holds one."""
+        if not self.quote or self.quote.encode() not in block:
+            return True
+        data, is_edge = np.frombuffer(block, np.uint8), np.zeros(256, bool)
+        is_edge[list(f"{self.quote}{self.separator}\r\n".encode())] = True
+        beside = np.flatnonzero(data == ord(self.quote))
+        beside[::2] -= 1
+        beside[1::2] += 1
+        return len(beside) % 2 == 0 and bool(is_edge.take(data.take(beside, mode="clip")).all())
 
     def _is_well_quoted(self, data: pa.Buffer) -> bool:
         quote, end = rf"\x{ord(str(self.quote)):02x}", rf"\x{ord(self.separator):02x}\r\n"
@@ -154,10 +165,10 @@ def _most_regular(samples: dict[Syntax, list[Row]]) -> Syntax:
 def _blocks(start: str, text: TextIO, syntax: Syntax, table: Table) -> Iterator[pa.Table]:
     line, rest = table.first_line, lines_of(text, table.file)
     while block := start + text.read(BLOCK) + next(rest, ""):
-        start = ""
-        if (parsed := syntax.parse(block, len(table.names))) is not None:
+        start, data = "", block.encode()
+        if (parsed := syntax.parse(data, len(table.names))) is not None:
             yield parsed if table.keeps_empty else _without_blank_rows(parsed)
-            line += block.count("\n") + (block.count("\r") - block.count("\r\n") if "\r" in block else 0)
+            line += _count_lines(data)
             continue
         # The block may end inside quotes; its last row then reads on.
         lines, rows = io.StringIO(block, newline="").readlines(), []
@@ -167,6 +178,16 @@ def _blocks(start: str, text: TextIO, syntax: Syntax, table: Table) -> Iterator[
                 break
         yield from table.batches(rows, 0)
         line = rows[-1].next_line
+
+
+def _count_lines(block: bytes) -> int:
+    data = np.frombuffer(block, np.uint8)
+    ends = data == ord("\n")
+    if b"\r" in block:
+        returns = data == ord("\r")
+        ends[1:] &= ~returns[:-1]
+        ends |= returns
+    return int(np.count_nonzero(ends))
 
 
 def lines_of(text: TextIO, file: str) -> Iterator[str]:
