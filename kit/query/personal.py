@@ -137,9 +137,10 @@ class Marks:
         entry = self._entry(table)
         if entry is None:
             return {}
-        if past or self._keeps_past(entry):
-            return _union(origins_of(entry), earlier_origins(self.catalog.entries.get(table), entry))
-        return origins_of(entry)
+        now, earlier = origins_of(entry), earlier_origins(self.catalog.entries.get(table), entry)
+        if earlier and ANY in now and entry.kind != "view":  # its frame may have held its own old rows
+            now = _union(now, {ANY: [origin for origins in earlier.values() for origin in origins]})
+        return _union(now, earlier) if past or self._keeps_past(entry) else now
 
     def _reach(self, table: str, column: str) -> Iterator[tuple[bool, str]]:
         """For each mark upstream of a column: whether lineage leads all the way to it, and its column's name."""
@@ -158,7 +159,8 @@ class Marks:
             for name in origins if whole else {column, ANY} & origins.keys():
                 for source, _, field in (origin.rpartition(".") for origin in origins[name]):
                     stale = source in entry.reads and self.catalog.changed_since(source, entry.reads[source])
-                    older = past or self._keeps_past(entry) or (stale and table not in self.drafts)
+                    older = past or self._keeps_past(entry) or source == table
+                    older = older or (stale and table not in self.drafts)
                     step = source, field, older, traced and name != ANY
                     if step not in seen:
                         seen.add(step)

@@ -155,6 +155,22 @@ def test_tables_of_lost_lineage_are_left_out_unless_named(local):
     assert kit.connect("copy").tables() == ["raw.people", "staging.frame", "staging.view"]
 
 
+@pytest.mark.parametrize("frame", [False, True])
+def test_a_table_that_is_written_from_its_own_published_rows_stays_marked(local, frame):
+    mark(local, "raw.people.email")
+    local.load("raw.people", [person(1)], key="id")
+    local.load("raw.other", [{"id": 1}], key="id")
+    for source, names in (("raw.people", {"mail": "email"}), ("staging.people", {"address": "mail"})):
+        stage = kit.stage("staging/people")
+        rows = stage.table(source).rename(names).semi_join(stage.table("raw.other"), "id")
+        stage.write("staging.people", rows.to_pandas() if frame and "address" in names else rows, key="id")
+        short = expect("expect_column_value_lengths_to_equal", column=min(names), value=1, severity="warning")
+        local.suite("staging.people", short)
+        assert "***" in repr(stage.check())
+        stage.publish()
+    assert (local.cli("clone", "dev", "copy")[0], leaks()) == (0, [])
+
+
 def test_a_cursor_that_holds_a_value_is_left_out(local):
     mark(local, "raw.people.email")
     local.publish("write", "raw.people", [person(1)], key="id")
