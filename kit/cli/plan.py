@@ -1,5 +1,7 @@
 """kit plan."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -29,6 +31,7 @@ def plan(
     from kit.admin.plan import plan
     from kit.display.blocks import show
 
+    atexit.register(gc.freeze)  # a last collection would only delay the exit
     review = plan(*stages or (), target=target, params=_params(param), rows=rows)
     if as_json:
         print(review.to_json())

@@ -12,12 +12,14 @@ import sys
 import threading
 import time
 from contextlib import ExitStack, suppress
+from importlib import import_module
 from typing import Any, BinaryIO
 
 from kit import engines
 from kit.project import secrets
 from kit.project.config import load_project
 from kit.project.context import running
+from kit.project.system import collector_paused
 from kit.runs.records import failure_of
 from kit.stages.magic import publish_model
 from kit.stages.models import read_model
@@ -26,6 +28,14 @@ from kit.stages.models import read_model
 # until none has come for IDLE_SECONDS, or others have had to wait for HOLD_SECONDS.
 IDLE_SECONDS = 0.05
 HOLD_SECONDS = 1.0
+# The first model would wait for these, so they load while the runner reads the project.
+SLOW_IMPORTS = (
+    "sqlglot.dialects.duckdb",
+    "kit.engines.duckdb.warehouse",
+    "kit.query.translate.sql",
+    "kit.query.analysis.plan",
+    "kit.query.translate.binder",
+)
 
 
 def main() -> None:
@@ -40,7 +50,11 @@ def main() -> None:
     threading.Thread(target=_listen, args=(sys.stdin.buffer, requests), daemon=True).start()
     secrets.listeners.append(answer)
     project = load_project()
-    gc.freeze()
+    with collector_paused():
+        for module in SLOW_IMPORTS:
+            if requests.empty():
+                import_module(module)
+        gc.freeze()
     with engines.sharing(), ExitStack() as holding:
         held_until = 0.0
         while request := _next(requests, holding):
