@@ -11,6 +11,7 @@ from kit.engines.slices import Matching, Ranges
 from kit.engines.widening import Values, count_fitting, exactly_as
 from kit.store.columns import Layout, lay_out, schema_changes
 from kit.store.draft import Draft
+from kit.store.keys import count_keys
 from kit.store.pending import Pending
 from kit.values import types
 from kit.values.names import REASON
@@ -27,8 +28,9 @@ def narrow_types(pending: Pending) -> Pending:
     found = _passing_types(catalog, given, pending.draft, {name: c.type for name, c in stored.items()})
     if not found:
         return pending
-    numbers = (c for c in given.columns if c.type == types.TEXT and types.is_number(found.get(c.name, "")))
-    pending = _with_plain_numbers(pending, {c.name: c.decimal for c in numbers if c.decimal})
+    numbers = {name for name, type_ in found.items() if type_ == types.NULL or types.is_number(type_)}
+    marked = (c for c in given.columns if c.type == types.TEXT and c.name in numbers)
+    pending = _with_plain_numbers(pending, {c.name: c.decimal for c in marked if c.decimal})
     rest, layout = pending.draft, pending.layout
     rows = f"({sql.project(f'{rest.rows} AS passed', rest.shape, rest.shape | found)})"
     widened = lay_out(catalog, given.table, rows, [Column(*item) for item in found.items()], exact=False).wide
@@ -59,9 +61,14 @@ def _with_plain_numbers(pending: Pending, marks: Mapping[str, str]) -> Pending:
         return f"SELECT {', '.join(listed)} FROM {relation} AS written"
 
     spare = rest.spare and f"({select(rest.spare, rest.identity)})"
+    rows = f"({select(rest.rows, rest.shape)})"
+    if marks.keys() & rest.key:  # 1.001 and 1001 have become one key
+        pending = replace(
+            pending, count=count_keys(pending.catalog.warehouse, rows, rest.identity, rest.shape)
+        )
     return replace(
         pending,
-        draft=replace(rest, rows=f"({select(rest.rows, rest.shape)})", spare=spare),
+        draft=replace(rest, rows=rows, spare=spare),
         incoming=replace(pending.incoming, rows=f"({select(pending.incoming.rows, rest.shape)})"),
         held_rows=select(f"({pending.held_rows})", [*rest.shape, REASON]),
     )

@@ -1,5 +1,7 @@
 """Types come from the rows that pass quarantine."""
 
+import pytest
+
 import kit
 from tests.support import expect
 
@@ -73,3 +75,23 @@ def test_a_decimal_mark_holds_for_the_rows_that_pass_and_for_those_replayed(proj
 
     passed = [(1001, 1234.5, "1,5"), (1002, 7.25, "x"), (1003, 2000.75, None)]
     assert project.rows("raw.t", "id", "price", "note") == passed
+
+
+def test_a_decimal_mark_holds_for_a_replay_when_every_row_was_held(project):
+    hold(project)
+    first = project.write("in/a.csv", "id;state;price\n1;ok;7,25\n")
+    project.load("raw.t", kit.files("in", decimal=","))
+    first.unlink()
+    project.write("in/b.csv", "id;state;price\n2;new;1.234\n3;bad;N/A\n")
+    project.load("raw.t", kit.files("in", decimal=","))
+    hold(project, "new")
+
+    assert project.cli("quarantine", "--replay", "raw.t")[0] == 0
+    assert project.rows("raw.t", "id", "price") == [(1, 7.25), (2, 1234)]
+
+
+def test_two_spellings_of_one_key_do_not_both_pass(local):
+    hold(local)
+    local.write("t.csv", "id;state;n\n1.001;ok;1\n1001;ok;2\nN/A;bad;3\n")
+    with pytest.raises(kit.GateError, match="1001"):
+        local.load("raw.t", kit.files("t.csv", key="id", decimal=","))
