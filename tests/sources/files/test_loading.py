@@ -3,7 +3,7 @@
 import os
 import time
 from contextlib import closing
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -234,6 +234,33 @@ def test_a_long_list_of_loaded_files_is_stored_once_and_sent_in_short_statements
 
     assert first > 3_000_000 and idle - first < 10_000 and stored() - idle < 50_000
     assert max(lengths) < 600_000
+
+
+def test_weeks_of_loads_store_little_and_stop_growing(local, monkeypatch):
+    class Clock(datetime):
+        @classmethod
+        def now(cls, zone=None):
+            return datetime.now(zone) + timedelta(days=day)
+
+    def stored():
+        with closing(kit.connect().warehouse) as warehouse:
+            return warehouse.value(
+                "SELECT (SELECT SUM(LENGTH(entry)) FROM _kit.versions) + SUM(LENGTH(chunk)) FROM _kit.states"
+            )
+
+    monkeypatch.setattr("kit.store.commit.datetime", Clock)
+    monkeypatch.setattr("kit.engines.states.CHUNK", 1000)  # so that 100 files make a long list
+    for number in range(100):
+        local.write(f"in/{number:03}.csv", f"id\n{number}\n")
+    sizes = []
+    for day in range(0, 24, 2):
+        if day % 4 == 0:
+            local.write("in/050.csv", f"id\n{1000 + day}\n")
+        local.load(TABLE, kit.files("in"))
+        sizes.append(stored())
+
+    assert sizes[1] - sizes[0] < sizes[0] / 8
+    assert sizes[-1] < sizes[5] + 100
 
 
 def test_a_broken_file_saves_nothing_of_its_load(local):
