@@ -28,6 +28,11 @@ _SPELLINGS = {
     types.TIME: _CLOCK,
 }
 _NUMBERS, _TIMES = [types.INTEGER, types.DOUBLE], [types.DATE, types.TIMESTAMP, types.TIME]
+_AMOUNT = r"[-\u2212(]?[$€£¥]? ?\d[\d,]*(\.\d+)? ?[-)%€]?"  # as people write one
+_MIXED = (
+    "has numbers beside values that are none, such as n/a, $5 or (5). "
+    "Correct or quarantine those, or declare it a string with types="
+)
 GROUPING = {".": ", '\u00a0\u202f", ",": ". '\u00a0\u202f"}  # by decimal mark
 
 
@@ -40,7 +45,7 @@ class TextColumn:
     is_dated: bool = False  # a worksheet gave it cells of dates or times
     known: Mapping[str, list[Facts]] = field(default_factory=dict)  # by kind: each file's, if all are known
     type: str = types.TEXT
-    advice: str | None = None  # why a column that looks like numbers stayed text
+    advice: str | None = None  # to give if it stays text, though it looks like numbers
 
     def kinds(self) -> list[str]:
         # As keys, 1.10 and 1.1 must stay two.
@@ -69,12 +74,7 @@ class Inference:
         for at, column in enumerate(columns):
             values = [row[at] for row in sample if row[at] is not None]
             kinds = [kind for kind in column.kinds() if _all_match(_SPELLINGS[kind], values)]
-            if (
-                column.kinds()
-                and not kinds
-                and any(_all_match(local_number(mark), values) for mark in GROUPING)
-            ):
-                column.advice = 'holds numbers such as 1,234.5 or 12,5; decimal="." or decimal="," reads them'
+            column.advice = _advice(column, values, kinds)
             while kinds and kinds[0] in column.known:
                 if _decide(column, kind := kinds.pop(0), column.known[kind]):
                     kinds.clear()
@@ -151,6 +151,7 @@ def _decide(column: TextColumn, kind: str, by_file: list[Facts]) -> bool:
     by_file = [facts for facts in by_file if facts[0]]
     if any(values != fitting for values, fitting, *_ in by_file):
         return False
+    column.advice = None
     written = [Written(*map(int, facts[2:])) for facts in by_file if kind == types.DOUBLE]
     if not by_file:
         column.type = types.NULL
@@ -187,6 +188,20 @@ def number_text(sql: Dialect, text: str, mark: str | None) -> str:
 
 def local_number(mark: str) -> str:
     return rf"-?(0|[1-9]\d*|[1-9]\d{{0,2}}([{GROUPING[mark]}]\d{{3}})+)([{mark}]\d+)?"
+
+
+def _advice(column: TextColumn, sample: Sequence[str], kinds: Sequence[str]) -> str | None:
+    if column.kinds() and not kinds and any(_all_match(local_number(mark), sample) for mark in GROUPING):
+        return 'holds numbers such as 1,234.5 or 12,5; decimal="." or decimal="," reads them'
+    return (
+        _MIXED if column.stored == types.NULL and not column.is_key and _are_mostly_amounts(sample) else None
+    )
+
+
+def _are_mostly_amounts(values: Sequence[str]) -> bool:
+    """Codes such as 01234 are text by intent, so they do not count."""
+    amounts = [value for value in values if re.fullmatch(_AMOUNT, value.strip())]
+    return 2 * len(amounts) > len(values) and not any(re.match(r"0\d", value) for value in amounts)
 
 
 def _all_match(pattern: str, values: Sequence[str]) -> bool:

@@ -71,7 +71,7 @@ class Naming:
         """Settle the types of these fields."""
         inference.settle(relation, list(columns.values()))
         self._inferred = columns
-        self.remark(*(f"{f} stays text: it {c.advice}." for f, c in columns.items() if c.advice))
+        self.remark(*(f"{f} is read as text: it {c.advice}." for f, c in columns.items() if c.advice))
 
     def marked(self, columns: Sequence[Column]) -> list[Column]:
         """The columns, with what it takes to infer their types again from the rows that pass quarantine."""

@@ -328,3 +328,13 @@ def test_quarantine_holds_a_word_among_decimals_though_the_earlier_file_is_gone(
 
     assert project.load(TABLE, kit.files("in/*.csv")).quarantined == 1
     assert project.rows(TABLE, "price") == [(Decimal("1.10"),), (Decimal("2.50"),)]
+
+
+def test_numbers_that_an_odd_value_makes_text_get_a_warning(local):
+    rows = "n,late,gap,cash,debt,zip,name\n" + "1,1,1,$5,(2),01234,a\n" * 150 + "1,1,n/a,$5,3,10115,7\n" * 100
+    save(local, rows + "1,#DIV/0!,1,$5,3,10115,b\n")
+    stage = kit.stage("raw/orders")
+    stage.load(TABLE, kit.files("in"))
+
+    warned = [notice.message.split()[0] for notice in stage.publish().notices if "as text" in notice.message]
+    assert warned == ["late", "gap", "cash", "debt"]
