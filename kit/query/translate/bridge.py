@@ -13,6 +13,7 @@ from sqlglot.transforms import eliminate_window_clause
 
 from kit.query.translate.binder import DUCKDB, Binder, UnknownError, stored_type, table_function_columns
 from kit.query.translate.nodes import Node, is_splice, sql, table_of
+from kit.query.translate.precedence import UNRANKED
 from kit.query.translate.rules import KINDS, SYNTAX, Rules
 from kit.values import types
 
@@ -99,6 +100,10 @@ class Bridge:
 
     def _visit(self, node: Node) -> None:
         name = _name(node)
+        if UNRANKED in node.meta:  # without such a NOT, it can at least go to Snowflake as it was written
+            raise (UnsupportedError if node.meta[UNRANKED] else UnknownError)(
+                "two tests need brackets to say which comes first, as in `(a = b) IS NULL`"
+            )
         if name in _NEVER_ALIKE:
             raise UnsupportedError(_NEVER_ALIKE[name])
         if name not in _SYNTAX and (template := self.rule_for(node).template):

@@ -8,6 +8,7 @@ from sqlglot import ErrorLevel, UnsupportedError, exp
 
 from kit.engines.dialect import Dialect
 from kit.query.translate.nodes import SPLICE, Node, drop_layers, list_tuples, spliced, table_of
+from kit.query.translate.precedence import bracket_tests
 
 _IN_UTC = "due to timezone handling"  # sqlglot's warning does not apply: every session is in UTC
 
@@ -17,6 +18,7 @@ def make_compiler(dialect: Dialect, queries: Mapping[str, exp.Query], portable: 
 
     With `portable`, it refuses what would give other values on the other engine.
     """
+    import ibis.expr.datatypes as dt
     from ibis.common.exceptions import UnsupportedOperationError
 
     if dialect.engine == "snowflake":
@@ -38,6 +40,10 @@ def make_compiler(dialect: Dialect, queries: Mapping[str, exp.Query], portable: 
                 return exp.select("*").from_(queries[query].subquery("recursive_rows")).subquery()
             return queries[query].subquery()
 
+        def visit_ExtractEpochSeconds(self, op: Any, *, arg: Node) -> Node:
+            """DuckDB would keep the fraction, in a column of integers."""
+            return self.cast(self.f.floor(super().visit_ExtractEpochSeconds(op, arg=arg)), dt.int64)
+
         def visit_node(self, op: Any, **parts: Any) -> Node:
             if portable and (name := type(op).__name__.lower()) in ("hash", "typeof"):
                 raise UnsupportedOperationError(f"{name}() differs between DuckDB and Snowflake.")
@@ -50,6 +56,7 @@ def render(tree: Node, dialect: Dialect, stand_in: Callable[[str], str | None]) 
     """The SQL of `tree`, which is used up. Each table for which `stand_in` has a SELECT gives way to it."""
     list_tuples(tree)
     drop_layers(tree)
+    bracket_tests(tree)
     own = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     for table in list(tree.find_all(exp.Table)):
         name = table_of(table)

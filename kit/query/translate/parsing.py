@@ -7,6 +7,7 @@ from sqlglot import Dialect, exp
 from sqlglot.tokens import TokenType
 
 from kit.query.translate.nodes import Node
+from kit.query.translate.precedence import double_prefix_nots, rank_tests
 
 # sqlglot rewrites these functions, and loses a format, a flag, an argument or their brackets.
 _AS_WRITTEN = {
@@ -14,7 +15,6 @@ _AS_WRITTEN = {
     "duckdb": r"(?i)jaro_winkler_similarity|(list|array)_reverse_sort|decode",
 }
 _MARK = "KIT_WRITTEN_"
-_COMPARISONS = (exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE)
 
 
 def parse(text: str, dialect: str) -> list[Node]:
@@ -25,18 +25,18 @@ def parse(text: str, dialect: str) -> list[Node]:
         is_call = name.token_type in (TokenType.VAR, TokenType.DATE) and after.token_type == TokenType.L_PAREN
         if is_call and re.fullmatch(_AS_WRITTEN[dialect], name.text):
             name.text, name.token_type = _MARK + name.text, TokenType.VAR
-    parsed = reader.parser().parse(tokens, text)
+    parsed = reader.parser().parse(double_prefix_nots(tokens), text)
     statements = [one for one in parsed if one and not isinstance(one, exp.Semicolon)]
     for statement in statements:
         for node in statement.find_all(exp.Anonymous, exp.Identifier):
             if isinstance(node.this, str):
                 node.set("this", node.this.removeprefix(_MARK))
-    for statement in statements:
         for remainder in reversed(list(statement.find_all(exp.Mod, bfs=False))):
             _bind_tightly(remainder)
-        if dialect == "duckdb":
-            _as_in_duckdb(statement)
-    return statements
+        for call in reversed(list(statement.find_all(exp.DateAdd))) if dialect == "duckdb" else ():
+            added = exp.Add(this=exp.paren(call.this), expression=exp.paren(call.expression))
+            call.replace(exp.Paren(this=added))
+    return [rank_tests(statement, dialect) for statement in statements]
 
 
 def _bind_tightly(remainder: Node) -> None:
@@ -52,25 +52,3 @@ def _bind_tightly(remainder: Node) -> None:
         remainder.replace(outer.pop())
         remainder.set("expression", outer.left.pop())
         outer.set("this", remainder)
-
-
-def _as_in_duckdb(statement: Node) -> None:
-    for comparison in list(statement.find_all(*_COMPARISONS)):
-        _compare_first(comparison)
-    for call in reversed(list(statement.find_all(exp.DateAdd))):
-        added = exp.Add(this=exp.paren(call.this), expression=exp.paren(call.expression))
-        call.replace(exp.Paren(this=added))
-    for negation in list(statement.find_all(exp.Not)):
-        # `a IS NOT NULL` is written back as `NOT a IS NULL`, which would take in what follows.
-        if negation.arg_key == "this" and isinstance(negation.parent, exp.Predicate):
-            negation.replace(exp.Paren()).set("this", negation)
-
-
-def _compare_first(comparison: Node) -> None:
-    """sqlglot reads `a = b IS NOT TRUE` as `a = (b IS NOT TRUE)`. DuckDB tests the comparison."""
-    outer = comparison.right
-    test = outer.this if isinstance(outer, exp.Not) else outer
-    if isinstance(test, exp.Is | exp.NullSafeEQ | exp.NullSafeNEQ):
-        comparison.replace(outer.pop())
-        comparison.set("expression", test.this.pop())
-        test.set("this", exp.Paren(this=comparison))

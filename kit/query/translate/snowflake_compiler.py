@@ -37,6 +37,9 @@ class Compiler(SnowflakeCompiler):
         try:
             tree = super().to_sqlglot(*arguments, **options)
             list_tuples(tree)
+            for negated in tree.find_all(exp.Neg):  # Ibis subtracts an interval as DATEADD(DAY, -'1', ...)
+                if negated.this.is_string:
+                    negated.set("this", self.cast(negated.this, dt.int64))
             for window in list(tree.find_all(exp.Window)):
                 window.replace(bridges.spread(window) or window)
             for window in tree.find_all(exp.Window):
@@ -56,6 +59,12 @@ class Compiler(SnowflakeCompiler):
             op, parts["arg"] = op.copy(arg=ops.Cast(op.arg, dt.int64)), self.cast(parts["arg"], dt.int64)
         if isinstance(op, _STATISTICS):
             parts["arg"] = bridges.double(parts["arg"])
+        if isinstance(op, ops.CountDistinctStar):
+            raise UnsupportedError(
+                "Snowflake's distinct count skips rows with a null; use distinct().count()"
+            )
+        if isinstance(op, ops.TimestampBucket) and op.interval.dtype.unit.short == "W":
+            raise UnsupportedError("Snowflake starts a bucket of weeks on another day; give it in days")
         if name in _UNMATCHED or (name.startswith("Array") and name not in _ARRAYS):
             raise UnsupportedError(f"Snowflake has no known equal of Ibis's {name}")
         node = super().visit_node(op, **parts)
@@ -147,6 +156,13 @@ class Compiler(SnowflakeCompiler):
         return bridges.cast(parsed, types.TIMESTAMP, types.stored_type(op.dtype))
 
     visit_StringToTimestamp = visit_StringToDate
+
+    def visit_ExtractMicrosecond(self, op: Any, *, arg: Node) -> Node:
+        """Ibis takes a remainder of the epoch, which is negative before 1970."""
+        size = 1000 if isinstance(op, ops.ExtractMicrosecond) else 1_000_000
+        return self.cast(sql(f"FLOOR(DATE_PART(nanosecond, {{0}}) / {size})", arg), op.dtype)
+
+    visit_ExtractMillisecond = visit_ExtractMicrosecond
 
     def visit_DateDelta(self, op: Any, *, part: Node, left: Node, right: Node) -> Node:
         if op.part.value == "week":

@@ -44,6 +44,9 @@ COLUMNS = {
         ("2024-01-01T10:00:00+0" + _.n.cast("string")).cast("timestamp('UTC')").hour(),
         [9, 8, 7],
     ),
+    "early_fraction": ((_.at - ibis.interval(years=60)).millisecond(), [120, 0, None]),
+    "microsecond": (_.at.microsecond(), [120000, 0, None]),
+    "epoch": ((_.at + ibis.interval(milliseconds=600)).epoch_seconds() % 10, [0, 0, None]),
     "week": (_.at.week_of_year(), [9, 1, None]),
     "weekday": (_.at.day_of_week.index(), [4, 0, None]),
     "month": (_.at.date().truncate("M"), [date(2024, 3, 1), date(2024, 12, 1), None]),
@@ -105,6 +108,8 @@ def test_what_snowflake_lacks_is_refused_there(run, project):
     for made, named in [
         (_.n.median().over(order_by=_.n, rows=(-1, 0)), "no running or rolling MEDIAN"),
         (_.price.median(), "cast it to float64"),
+        (_.at.bucket(weeks=2), "give it in days"),
+        (table.nunique().as_scalar() + table.n, "skips rows with a null"),
         (_.s.re_split("1"), "RegexSplit"),
         (ibis.array([_.n, _.d]).sums(), "ArraySum"),
         (ibis.array([_.n, _.d]).sort(), "ArraySort"),
