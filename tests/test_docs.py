@@ -49,7 +49,10 @@ def test_sketches_parse_and_links_lead_somewhere(page):
 
 
 def test_the_tutorial_works_as_written(local):
-    tutorial = ROOT / "docs" / "tutorial.md"
+    follow_tutorial(local, ROOT / "docs" / "tutorial.md")
+
+
+def follow_tutorial(local, tutorial):
     (local.root / "kit.toml").unlink()
     assert local.cli("init", ".", "--empty")[0] == 0
     with serve(today=date(2023, 11, 15)) as url:

@@ -3,10 +3,8 @@
 import json
 import runpy
 import shutil
-import subprocess
 import tarfile
 from datetime import UTC, datetime
-from io import BytesIO
 
 import pytest
 
@@ -14,9 +12,9 @@ import kit
 from kit.engines.catalog import FORMAT
 from tests.proof import checks, shop
 from tests.proof.make_stored import DAYS, SEED, TILLS, add_till, archive
-from tests.proof.runs import REPOSITORY, STAGES, Forked, notes
+from tests.proof.release import released
+from tests.proof.runs import STAGES, Forked, notes
 
-FIRST_RELEASE = "c79b85f"
 SHOPS = shop.history_of(SEED)
 
 
@@ -135,14 +133,8 @@ def test_a_snowflake_database_of_the_first_release_carries_on(
     """That release reads INFORMATION_SCHEMA, which only its own emulator has. So the database is made there."""
     from snowflake.connector import connect
 
-    code = subprocess.run(
-        ["git", "archive", FIRST_RELEASE, "kit", "tests"], cwd=REPOSITORY, capture_output=True
-    )
-    if code.returncode:
-        pytest.skip(f"needs the commit {FIRST_RELEASE}")
-    with tarfile.open(fileobj=BytesIO(code.stdout)) as packed:
-        packed.extractall(released := tmp_path / "released", filter="data")
-    first = runpy.run_path(str(released / "tests/snowflake_fixtures.py"))["Emulator"]()
+    code = released(tmp_path / "released", "kit", "tests")
+    first = runpy.run_path(str(code / "tests/snowflake_fixtures.py"))["Emulator"]()
     request.addfinalizer(first.stop)
     unpack(local, 1)
     shutil.rmtree(local.root / ".kit")
@@ -150,7 +142,7 @@ def test_a_snowflake_database_of_the_first_release_carries_on(
     server.routes["*"] = api = shop.Api()
     environment = {
         "SHOP_URL": server.url,
-        "PYTHONPATH": str(released),
+        "PYTHONPATH": str(code),
         "SNOWFLAKE_CONNECTIONS": first.connections(),
     }
     with connect(**first.settings) as old, connect(**emulator.settings, database=target["database"]) as new:
