@@ -52,7 +52,10 @@ class Spool:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder = Path(mkdtemp(prefix="parts-", dir=folder))
         self.names, self.count, self.key = Names(stored), 0, labels(key)
-        self._declared = [Declared.parse(label(name), type_) for name, type_ in (types or {}).items()]
+        self._declared = [
+            t if isinstance(t, Declared) else Declared.parse(label(name), t)
+            for name, t in (types or {}).items()
+        ]
         self._wanted = [*self.key, *(one.name for one in self._declared), *map(label, wanted)]
         self._stored, self._nan_is_missing = stored, nan_is_missing
         self._fields: dict[str, None] = {}
@@ -60,7 +63,6 @@ class Spool:
         self._groups = RowGroups(self._write_file)
         self._written: dict[tuple[str, str], str] = {}  # the Parquet column of each field and type
         self._adopted: list[Part] = []
-        self.inferred: set[str] = set()  # the fields whose types the caller inferred from text
         self._absent: set[str] = set()
         self._splitter = Splitter()
         self._waiting: list[tuple[int, Batch]] = []
@@ -156,8 +158,7 @@ class Spool:
         names = {field: self.names.columns[field] for field in self._fields}
         select, typed = combine(parts, names, fixed, self.folder)
         columns = [
-            replace(column, field=None if field in self._absent else field, inferred=field in self.inferred)
-            for field, column in typed.items()
+            replace(column, field=None if field in self._absent else field) for field, column in typed.items()
         ]
         key = [self.column(name) or name for name in self.key]
         extract = Extract(

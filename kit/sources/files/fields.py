@@ -9,8 +9,10 @@ from kit.engines.inference import Inference, TextColumn
 from kit.project.context import Notice
 from kit.sources.base import Reading
 from kit.sources.declared import Declared
+from kit.sources.files.spelt import Spelt
 from kit.sources.formats.fields import Fields
 from kit.sources.formats.grid import Table
+from kit.sources.formats.options import Options
 from kit.sources.naming import Names, own
 from kit.values import types
 from kit.values.names import FILE
@@ -23,11 +25,17 @@ MAX_NOTICES = 10
 class Naming:
     """One load's fields and columns. The user's names count as spellings that a file may vary."""
 
-    def __init__(self, reading: Reading, key: Sequence[str], declared: Mapping[str, Any]) -> None:
+    def __init__(
+        self, reading: Reading, key: Sequence[str], declared: Mapping[str, Any], options: Options
+    ) -> None:
         self.reading, self.notices = reading, list[Notice]()
         self._stored = [column.field for column in reading.columns if column.field is not None]
         self.key = [self._spelling(name) for name in key]
-        self.types = {self._spelling(name): type_ for name, type_ in declared.items()}
+        parsed = (Declared.parse(self._spelling(name), type_) for name, type_ in declared.items())
+        self.types = {
+            d.name: Spelt(d.name, d.type, d.zone, d.rule, options.decimal, options.date_format)
+            for d in parsed
+        }
         self.fields = self._new_fields()
         self._inferred: Mapping[str, TextColumn] = {}
 
@@ -39,7 +47,7 @@ class Naming:
 
     def declared(self, header: Sequence[str]) -> list[Declared | None]:
         fields, names = self._new_fields().match(header), Names(self.reading.columns)
-        found = {names.field(name, fields): Declared.parse(name, type_) for name, type_ in self.types.items()}
+        found = {names.field(name, fields): one for name, one in self.types.items()}
         return [found.get(field) for field in fields]
 
     def may_be_number(self, header: Sequence[str]) -> list[bool]:

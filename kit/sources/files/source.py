@@ -99,7 +99,8 @@ def files(
         skip: The number of lines above the header, or above the JSON. By default the header is found.
         header: The columns' names, for files that have no header.
         footer: The number of rows below the table to leave out.
-        decimal: "," reads 1.234,5 and 1 234,5 as numbers; "." reads 1,234.5.
+        decimal: "," reads 1.234,5 and 1 234,5 as numbers; "." reads 1,234.5. In JSON and Parquet it holds for
+            text that is declared a number.
         date_format: A strptime format for the columns declared as dates or timestamps.
         sheet: A worksheet's name. By default, the only one with content.
         records: The path to the records in a JSON document, such as "data.items".
@@ -165,7 +166,7 @@ class Files(Source):
         entries, notices = list[Entry](), list[Notice]()
 
         def read(reading: Reading) -> Extract:
-            naming = Naming(reading, self.key, self.types)
+            naming = Naming(reading, self.key, self.types, self.options)
             location = self.location.for_target(reading.project, reading.target)
             if self.stage:
                 with closing(open_warehouse(reading.project, reading.target)) as warehouse:
@@ -203,7 +204,7 @@ class Files(Source):
         options.pop("max_ratio", None)  # every other option decides what a file's rows are
 
         def reader(some: Sequence[Entry], known: Mapping[str, str]) -> tuple[Extract, list[str]]:
-            extract, digests = read(Naming(reading, self.key, self.types), some, known)
+            extract, digests = read(Naming(reading, self.key, self.types, self.options), some, known)
             extract.duplicates, extract.receipt.source = self.duplicates, str(location)
             return extract, digests
 

@@ -112,9 +112,9 @@ class Staged:
                     next_step="Leave out stage=, or take the value with kit.pick in a later stage.",
                 )
             selected.setdefault(names.field(name, selected), (self.sql.null(types.TEXT), types.NULL))
-        for name, type_ in naming.types.items():
+        for name, declared in naming.types.items():
             field = names.field(name, selected)
-            selected[field] = self._declared(rows, *selected[field], Declared.parse(name, type_))
+            selected[field] = self._declared(rows, *selected[field], declared)
         selected[FILE_FIELD] = self.sql.name(FILE), types.TEXT
         columns = naming.marked(names.describe({field: type_ for field, (_, type_) in selected.items()}))
         listed = [f"{selected[str(column.field)][0]} AS {self.sql.name(column.name)}" for column in columns]

@@ -1,10 +1,8 @@
 """A CSV file or a worksheet, spooled as Parquet. Columns without a declared type stay text for now."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from itertools import compress
 from pathlib import Path
 
@@ -12,9 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from kit.engines.inference import GROUPING, local_number
 from kit.project.errors import SourceError
-from kit.sources import pieces
 from kit.sources.declared import Declared
 from kit.sources.files.survey import Survey, survey
 from kit.sources.formats.grid import GROUPED_OR_WHOLE, PADDING, Table, refuse_total, unclear_number
@@ -22,8 +18,6 @@ from kit.sources.formats.options import Options
 from kit.sources.row_groups import RowGroups
 from kit.values import types
 from kit.values.arrow import arrow_type
-
-_CLEAR_DATES = ("%Y/%m/%d", "%d.%m.%Y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y")
 
 
 @dataclass
@@ -49,10 +43,7 @@ class Texts:
             for batch in _without_total(batches, self.table) if options.footer is None else batches:
                 self._refuse_unclear_numbers(batch)
                 columns = zip(batch.columns, self.declared, kinds, strict=True)
-                typed = [
-                    self._typed(text, one, options).cast(type_) if one else text
-                    for text, one, type_ in columns
-                ]
+                typed = [self._typed(text, one).cast(type_) if one else text for text, one, type_ in columns]
                 groups.add(pa.Table.from_arrays(typed, schema=schema))
                 self.rows += len(batch)
                 self.filled.update(at for at, text in enumerate(batch.columns) if text.null_count < len(text))
@@ -86,23 +77,13 @@ class Texts:
                 for value in text.filter(pc.match_substring(text, "."))[:1]:
                     raise unclear_number(self.table.file, name, value.as_py())
 
-    def _typed(self, column: pa.ChunkedArray, declared: Declared, options: Options) -> pa.Array:
-        text = column.combine_chunks().cast(pa.large_string())
-        is_dated = declared.type in (types.DATE, types.TIMESTAMP, types.INSTANT)
-        if is_dated and not options.date_format:
-            with suppress(SourceError):  # most dates are ISO 8601 already
-                return declared.from_pieces({types.TEXT: text})[declared.type]
-        if is_dated:
-            text = _respelt(text, lambda value: _iso(value, options.date_format))
-        if options.decimal and types.is_number(declared.type):
-            text = _respelt(text, lambda value: _plain_number(value, str(options.decimal)))
+    def _typed(self, column: pa.ChunkedArray, declared: Declared) -> pa.Array:
         try:
-            found = declared.from_pieces({types.TEXT: text})
+            return declared.from_pieces({types.TEXT: column.combine_chunks().cast(pa.large_string())})[
+                declared.type
+            ]
         except SourceError as error:
-            hint = ' For dates such as 01/02/2024, pass date_format="%d/%m/%Y" or "%m/%d/%Y".' * is_dated
-            hint += ' For numbers such as 1.234,5, pass decimal=",".' * types.is_number(declared.type)
-            raise SourceError(f"{self.table.file}: {error.cause}", next_step=error.next_step + hint) from None
-        return found[declared.type]
+            raise SourceError(f"{self.table.file}: {error.cause}", next_step=error.next_step) from None
 
 
 def _without_total(batches: Iterator[pa.Table], table: Table) -> Iterator[pa.Table]:
@@ -115,26 +96,3 @@ def _without_total(batches: Iterator[pa.Table], table: Table) -> Iterator[pa.Tab
     if held is not None:
         refuse_total(table.file, next(filter(None, (column[-1].as_py() for column in held.columns)), ""))
         yield held
-
-
-def _respelt(text: pa.Array, respell: Callable[[str], str]) -> pa.Array:
-    distinct = text.dictionary_encode()
-    return pieces.texts([respell(value).encode() for value in distinct.dictionary.to_pylist()]).take(
-        distinct.indices
-    )
-
-
-def _iso(value: str, format: str | None) -> str:
-    spellings = (
-        [format] if format else [day + clock for day in _CLEAR_DATES for clock in ("", " %H:%M:%S", " %H:%M")]
-    )
-    for spelling in spellings:
-        with suppress(ValueError):
-            return datetime.strptime(value.strip(), spelling).isoformat()
-    return value
-
-
-def _plain_number(value: str, mark: str) -> str:
-    if re.fullmatch(local_number(mark), value.strip()):
-        return value.translate(str.maketrans(mark, ".", GROUPING[mark]))
-    return f"{value} (with a point)" if mark == "," and "." in value else value

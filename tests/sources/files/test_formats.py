@@ -9,6 +9,7 @@ import zipfile
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
+import duckdb
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -259,3 +260,22 @@ def test_a_decompression_bomb_is_refused(local, monkeypatch, name):
         local.load(TABLE, kit.files("in/*"))
 
     assert local.load(TABLE, kit.files("in/*", max_ratio=2000)).inserted == 200_000
+
+
+@pytest.mark.parametrize("format", ["csv", "jsonl", "parquet"])
+def test_a_decimal_mark_and_a_date_format_hold_in_every_format(local, format):
+    path = local.write(f"in/a.{format}", "")
+    at = "DATE '2024-02-01'" if format == "parquet" else "'2024-01-02'"
+    duckdb.sql(f"COPY (SELECT '1.234' AS n, '2024-01-02' AS day, {at} AS at) TO '{path}'")
+    declared = {"n": "float64", "day": "date", "at": "timestamp"}
+    source = kit.files("in", types=declared, decimal=",", date_format="%Y-%d-%m")
+    local.load(TABLE, source)
+
+    assert local.records(TABLE) == [{"n": 1234, "day": date(2024, 2, 1), "at": datetime(2024, 2, 1)}]
+
+
+def test_json_takes_a_mark_for_its_text_only_and_clear_dates_without_a_format(local):
+    local.write("in/a.json", '[{"p": {"n": 1.234}, "day": "31.01.2024"}, {"p": {"n": "1.234"}, "day": null}]')
+    local.load(TABLE, kit.files("in", types={"p.n": "float64", "day": "date"}, decimal=","))
+
+    assert local.rows(TABLE, "p_n", "day") == [(1.234, date(2024, 1, 31)), (1234, None)]
