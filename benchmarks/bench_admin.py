@@ -44,7 +44,7 @@ def timed(folder, *action):
 
 def beside_tables(folder, many):
     def grow(count):
-        model = "-- key: id\nselect i as id, {} as n from range(100) r(i)"
+        model = "-- key: id\nselect id, {} as n from raw.base"
         write(folder, {f"notebooks/staging/m{n}.sql": model.format(n) for n in range(count)})
         measure(*KIT, "run", cwd=folder)
         assert query(folder, "SELECT count(*) FROM duckdb_tables() WHERE schema_name = 'staging'") == [
@@ -54,6 +54,7 @@ def beside_tables(folder, many):
     def commands():  # each exits 0 only if every gate passes, or the copy is the same
         return [measure(*KIT, *command, cwd=folder) for command in COMMANDS]
 
+    write(folder, {"notebooks/raw/base.sql": "-- key: id\nselect i as id from range(100) r(i)"})
     grow(10)
     beside_few = timed(folder, "publish")
     grow(third := many // 3)

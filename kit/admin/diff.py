@@ -123,7 +123,7 @@ def _compare(
         for catalog in catalogs
     ]
     try:
-        sums = [_summary(warehouse, rows) for warehouse, rows in sides]
+        sums = [_summary(warehouse, rows, one_engine) for warehouse, rows in sides]
     except WarehouseError as error:  # such as a view whose table lost a column
         return TableDiff(table, [f"cannot be read: {error.cause.splitlines()[0]}"])
     if buckets := ", ".join({str(bucket) for bucket, *_ in sums[0] ^ sums[1]}):
@@ -160,10 +160,10 @@ def _rows(catalog: Catalog, table: str) -> str:
     return catalog.warehouse.dialect.table(table) if catalog.view(table) else f"({catalog.select(table)})"
 
 
-def _summary(warehouse: Warehouse, rows: str) -> set[tuple[int, ...]]:
-    return set(
-        warehouse.rows(f"SELECT kit_bucket, COUNT(*), SUM(kit_hash) FROM {rows} AS h GROUP BY kit_bucket")
-    )
+def _summary(warehouse: Warehouse, rows: str, native: bool) -> set[tuple[int, ...]]:
+    sums = "COUNT(*), SUM(kit_hash)"
+    sums = f"CAST(HASH({sums}) % {2**62} AS BIGINT)" if native else sums  # wide integers are slow to fetch
+    return set(warehouse.rows(f"SELECT kit_bucket, {sums} FROM {rows} AS h GROUP BY kit_bucket"))
 
 
 def _is_clocked(catalog: Catalog, table: str, seen: set[str]) -> bool:

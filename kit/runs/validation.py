@@ -43,8 +43,10 @@ def validate_tasks(
     if any(task.node.usage.models for task in tasks.values()):
         with engines.sharing(), Connection(project, target) as stored:
             trial = _Trial(stored, graph, say, {each.engine for each in (target, *also_for)})
-            for task in tasks.values():
-                problems += trial.check(task)
+            # Opening the file for each statement would take longer with every table in it.
+            with trial.scratch.connection.warehouse.hold(write=True):
+                for task in tasks.values():
+                    problems += trial.check(task)
         if trial.unchecked:
             say(f"Columns not checked, for want of an input or a parameter: {summary.some(trial.unchecked)}.")
     if problems:
