@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import ibis
 import ibis.expr.datatypes as dt
 import ibis.expr.operations as ops
+import msgspec
 from ibis.backends import BaseBackend
 
 from kit.engines.base import Shape, Warehouse
@@ -114,18 +115,20 @@ class Backend(BaseBackend):
 
     def execute(self, expr: ibis.Expr, /, **options: Any) -> Any:
         import pyarrow as pa
-        from ibis.formats.pandas import PandasData
 
-        table, schema = self._arrow(expr, **options), expr.as_table().schema()
+        table, schema = self._arrow(expr, **options), dict(expr.as_table().schema())
         frame = table.to_pandas()
         for name, dtype in schema.items():
             large = dtype.is_integer() and table[name].null_count and frame[name].abs().max() >= 2**53
-            if dtype.is_nested() or large:  # pandas would make such integers doubles
-                frame[name] = type(frame[name])(table[name].to_pylist(), dtype=object)
-                schema = ibis.schema({**schema, name: dtype if dtype.is_nested() else dt.unknown})
+            if dtype.is_nested() or dtype.is_json() or large:  # pandas would make such integers doubles
+                with collector_paused():
+                    values = table[name].to_pylist()
+                    values = [text and _decoded(text) for text in values] if dtype.is_json() else values
+                frame[name] = type(frame[name])(values, dtype=object)
+                schema[name] = dtype if dtype.is_nested() else dt.unknown
             elif dtype.is_decimal() and pa.types.is_decimal(table[name].type):
-                schema = ibis.schema({**schema, name: dt.unknown})  # or Ibis would make each value again
-        return expr.__pandas_result__(PandasData.convert_table(frame, schema), schema=schema)
+                schema[name] = dt.unknown  # or Ibis would make each value again
+        return expr.__pandas_result__(frame, schema=ibis.schema(schema))
 
     def to_polars(self, expr: ibis.Expr, /, **options: Any) -> Any:
         import polars
@@ -172,6 +175,15 @@ class Backend(BaseBackend):
 
     def disconnect(self) -> None:
         self.warehouse.close()
+
+
+def _decoded(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:  # an engine also takes NaN and the like, which Ibis knows what to do with
+        from ibis.formats.pandas import PandasData
+
+        return PandasData.convert_JSON_element(dt.json)(text)
 
 
 def _conform(table: "pa.Table", schema: ibis.Schema) -> "pa.Table":
