@@ -4,6 +4,7 @@ import html
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Literal
 
 from kit.project.secrets import scrub
@@ -13,6 +14,7 @@ UNWRAPPED = 24  # a cell of up to so many characters stays on one line
 Tone = Literal["good", "warning", "bad"] | None
 # Translucent, and under the theme's own text colour, so that they suit a light and a dark page.
 TINTS = {"good": "46,160,67", "warning": "230,160,0", "bad": "240,60,50"}
+FAINT = "opacity:0.7"
 COLOURS = {"good": "green", "warning": "yellow", "bad": "bold red"}
 
 
@@ -24,7 +26,7 @@ class Grid:
 
 
 class Prose(str):
-    """A cell that is never cut short."""
+    """A cell that is never cut short, and in Jupyter keeps its lines."""
 
 
 class Status(str):
@@ -39,6 +41,12 @@ class Status(str):
 
 
 Block = str | Grid
+NULL = Status("null", None)  # in Jupyter it looks unlike the text "null"
+
+
+def with_nulls(rows: Iterable[Iterable[Any]]) -> list[list[Any]]:
+    """Rows of data for a grid, which would leave a null blank."""
+    return [[NULL if value is None else value for value in row] for row in rows]
 
 
 class Shown:
@@ -59,30 +67,43 @@ def as_text(blocks: Iterable[Block]) -> str:
 
 
 def as_html(blocks: Iterable[Block]) -> str:
-    parts = []
+    parts: list[str] = []
     for block in blocks:
         if isinstance(block, Grid):
-            head = "".join(_element("th", name, wrap=False) for name in block.header)
-            cells = ("".join(_element("td", value, block.wrap) for value in row) for row in block.rows)
-            body = "".join(f"<tr>{row}</tr>" for row in cells)
-            table = f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody>"
-            parts.append(f'<table style="margin:4px 0 10px">{table}</table>')
+            parts.append(_grid_html(block))
         else:
-            parts.append(_element("p" if parts else "strong", block))
+            tag = "p" if parts else "strong"
+            style = "display:block;margin:6px 0;text-align:left;white-space:pre-wrap"
+            parts.append(f'<{tag} style="{style}">{_marked(block, scrub(block))}</{tag}>')
     # The classes keep MathJax from reading dollar signs in data as formulas.
     return f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">{"".join(parts)}</div>'
 
 
-def _element(tag: str, value: Any, wrap: bool = True) -> str:
-    text = html.escape(_cell(value) if tag == "td" else scrub(str(value)))
+def _grid_html(grid: Grid) -> str:
+    sides = ["right" if numeric else "left" for numeric in _numeric(grid)]
+
+    def heading(name: str, side: str) -> str:
+        title, _, detail = scrub(name).partition("\n")
+        below = detail and f'<br><span style="font-weight:normal;{FAINT}">{html.escape(detail)}</span>'
+        return f'<th style="text-align:{side};white-space:pre">{html.escape(title)}{below}</th>'
+
+    def cell(value: Any, side: str) -> str:
+        text = _printable(value) if isinstance(value, Prose) else _cell(value)
+        space = "pre-wrap" if grid.wrap and len(text) > UNWRAPPED else "pre"
+        return f'<td style="text-align:{side};white-space:{space}">{_marked(value, text)}</td>'
+
+    head = "".join(map(heading, grid.header, sides))
+    body = "".join(f"<tr>{''.join(map(cell, row, sides))}</tr>" for row in grid.rows)
+    return f'<table style="margin:4px 0 10px"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+
+
+def _marked(value: Any, text: str) -> str:
+    if value is NULL:
+        return f'<i style="{FAINT}">{NULL}</i>'
     if isinstance(value, Status) and value.tone:
         tint = f"background-color:rgba({TINTS[value.tone]},0.3)"
-        text = f'<span style="{tint};font-weight:bold;padding:2px 6px">{text}</span>'
-    wrap = wrap and len(text) > UNWRAPPED
-    style = (
-        f"text-align:{'right' if _is_number(value) else 'left'};white-space:{'pre-wrap' if wrap else 'pre'}"
-    )
-    return f'<{tag} style="{style}{";display:block;margin:6px 0" * (tag in ("p", "strong"))}">{text}</{tag}>'
+        return f'<span style="{tint};font-weight:bold;padding:2px 6px">{html.escape(text)}</span>'
+    return html.escape(text)
 
 
 def show(blocks: Iterable[Block]) -> None:
@@ -124,12 +145,14 @@ def _numeric(grid: Grid) -> list[bool]:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)
 
 
 def _cell(value: Any) -> str:
+    if isinstance(value, Prose):
+        return _printable(value).replace("\n", " ")
     text = _printable("" if value is None else str(value)).replace("\n", "\\n")
-    return text if len(text) <= CELL_WIDTH or isinstance(value, Prose) else text[: CELL_WIDTH - 3] + "..."
+    return text if len(text) <= CELL_WIDTH else text[: CELL_WIDTH - 3] + "..."
 
 
 def _printable(text: str) -> str:

@@ -1,5 +1,6 @@
 """Great Expectations' Data Docs: the suites as their files have them, and the results that runs kept."""
 
+import html
 import re
 import shutil
 from collections.abc import Iterator, Mapping
@@ -56,8 +57,10 @@ def build_data_docs(project: Project, checked: Mapping[str, dict[str, Any]]) -> 
                 when = datetime.fromisoformat(result["meta"]["validation_time"]).astimezone()
                 pages.append((link, f"{when:%Y-%m-%d %H:%M}, {run}", result_status(result)))
         adapter.build_site(context, site)
+    title = f"<title>{html.escape(project.settings.name)}: Data Docs</title>"
     for page in site.rglob("*.html"):
-        page.write_bytes(page.read_bytes().replace(_AMPERSAND.encode(), b"&#"))
+        text = page.read_bytes().replace(_AMPERSAND.encode(), b"&#")
+        page.write_bytes(re.sub(rb"(?s)<title>.*?</title>", lambda _: title.encode(), text, count=1))
     index = jinja2.Template(INDEX, autoescape=True).render(project=project.settings.name, tables=tables)
     (site / "index.html").write_text(index, encoding="utf-8")
     return site / "index.html"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from kit.display.blocks import Block, Grid, Shown, Status, as_text
+from kit.display.blocks import Block, Grid, Shown, Status, as_text, with_nulls
 from kit.gates.values import plain
 from kit.gates.verdict import SHOWN_ROWS, ExpectationResult, Verdict
 from kit.project.context import Notice
@@ -140,7 +140,7 @@ def _verdict_blocks(verdict: Verdict, with_passes: bool) -> Iterator[Block]:
     if count := verdict.held_count:
         yield Status(f"Quarantine will hold {count:,} row{'s' * (count != 1)}.", "warning")
         if verdict.held:
-            yield _with_nulls(verdict.held)
+            yield _sample(verdict.held)
 
 
 def _status(entry: ExpectationResult) -> Status:
@@ -151,9 +151,8 @@ def _status(entry: ExpectationResult) -> Status:
     return Status("info", None) if entry.expectation.severity == "info" else Status("warning", "warning")
 
 
-def _with_nulls(sample: Grid) -> Grid:
-    rows = [["null" if value is None else value for value in row] for row in sample.rows[:SHOWN_ROWS]]
-    return Grid(sample.header, rows)
+def _sample(sample: Grid) -> Grid:
+    return Grid(sample.header, with_nulls(sample.rows[:SHOWN_ROWS]))
 
 
 def _observed(entry: ExpectationResult) -> str:
@@ -178,4 +177,4 @@ def _evidence(entry: ExpectationResult) -> Iterator[Block]:
     if stated := [f"{name} {str(plain(value))[:200]}" for name, value in facts if value is not None]:
         yield f"  {', '.join(stated)}"
     if finding.sample:
-        yield _with_nulls(finding.sample)
+        yield _sample(finding.sample)

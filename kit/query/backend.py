@@ -17,7 +17,7 @@ from ibis.backends import BaseBackend
 from kit.engines.base import Shape, Warehouse
 from kit.project.errors import ConfigError
 from kit.project.system import collector_paused
-from kit.query.preview import previewed
+from kit.query.preview import preview_expressions, previewed
 from kit.query.rendering import Compiled, StandIn, compile_tree, is_portable, result_types
 from kit.values import types
 
@@ -36,6 +36,7 @@ class Backend(BaseBackend):
         self.warehouse, self.stand_in, self.on_fetch = warehouse, stand_in, on_fetch
         self.unnamed: dict[str, str] = {}  # the SELECTs behind tables that are in no layer
         self.queries: dict[str, Any] = {}  # the tree of each translated query, by its text
+        preview_expressions()
 
     @cached_property
     def compiler(self) -> Any:

@@ -1,14 +1,19 @@
 """A query's tree as SQL over tables as they will look. Nothing here needs Ibis, which is slow to import."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from kit.engines.base import Warehouse
 from kit.project.config import Project
-from kit.project.errors import ConfigError
+from kit.project.errors import ConfigError, WarehouseError, nearest
+from kit.values.names import PREFIX
 
 StandIn = Callable[[str], str | None]
+# The errors in which an engine suggests no other column: DuckDB's for a qualified name, and Snowflake's.
+_UNKNOWN_COLUMN = re.compile(r"""(?:have a column named|invalid identifier) ["'](?:\S*\.)?"?(\w+)""")
 
 
 @dataclass
@@ -56,10 +61,25 @@ def result_types(
 ) -> dict[str, Any]:
     """The columns of a translated query, with their Ibis types. `as_stored` allows a stored type in their place."""
     if not (schema := tree.meta.get("schema")):
-        return warehouse.describe(compile_tree(tree.copy(), warehouse, stand_in).select)
+        compiled = compile_tree(tree.copy(), warehouse, stand_in)
+        try:
+            return warehouse.describe(compiled.select)
+        except WarehouseError as error:
+            if unknown := _UNKNOWN_COLUMN.search(error.cause):
+                with suppress(WarehouseError):
+                    error.cause += f"\n{nearest(unknown[1], _columns(compiled.tables, warehouse, stand_in))}"
+                    error.args = (error.cause,)
+            raise
     from kit.query.translate.binder import stored_type
 
     return {name: (as_stored and stored_type(type_)) or _ibis(type_) for name, type_ in schema.items()}
+
+
+def _columns(tables: set[str], warehouse: Warehouse, stand_in: StandIn) -> set[str]:
+    selects = (
+        stand_in(name) or f"SELECT * FROM {warehouse.dialect.table(name)}" for name in tables if "." in name
+    )
+    return {name for select in selects for name in warehouse.describe(select) if not name.startswith(PREFIX)}
 
 
 def _ibis(duckdb_type: str) -> Any:

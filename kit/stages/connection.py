@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from kit.display.blocks import Block, Shown
 from kit.engines import past
+from kit.engines.base import Shape
 from kit.engines.catalog import STAMP, Catalog, side_table
 from kit.engines.entries import ViewEntry
 from kit.gates.stored import stored_subject
@@ -13,7 +14,7 @@ from kit.gates.subject import Subject
 from kit.project.config import Project, Target, load_project
 from kit.project.context import current_run
 from kit.project.errors import ConfigError, KitError
-from kit.stages.describing import overview, profile, survey
+from kit.stages.describing import find, overview, profile, survey
 from kit.stages.reader import Reader
 from kit.values.names import table_name
 
@@ -81,7 +82,8 @@ class Connection(Reader, Shown):
         since keys can be values.
 
         Args:
-            table: The table, as layer.table. It is read, to count its nulls and fields.
+            table: The table, as layer.table, or one of its columns, as layer.table.column. It is read,
+                to count its nulls and fields.
 
         Example:
             kit.connect().describe("raw.orders")
@@ -89,8 +91,19 @@ class Connection(Reader, Shown):
         if table is None:
             return self
         catalog = self.catalog()
-        name = catalog.entry(table_name(table, self.project.layers)).name
-        return profile(catalog, survey(catalog)[name])
+        self._refuse_empty(catalog, table)
+        entry, column = find(catalog, table)
+        return profile(catalog, survey(catalog)[entry.name], column)
+
+    def shape(self, catalog: Catalog, table: str) -> Shape:
+        if catalog.shape(table) is None:
+            self._refuse_empty(catalog, table)
+        return super().shape(catalog, table)
+
+    def _refuse_empty(self, catalog: Catalog, table: str) -> None:
+        if not catalog.tables():
+            cause = f"The target {self.target.name} has no table {table}, nor any other."
+            raise ConfigError(cause, next_step=self._where_tables_are())
 
     def quarantined(self, name: str) -> "ibis.Table":
         """The rows that a table's suite set aside, each with its `_kit_reason`.
@@ -143,17 +156,25 @@ class Connection(Reader, Shown):
 
     def blocks(self) -> Iterator[Block]:
         tables = survey(self.catalog())
-        yield f"{self.target.name} ({self.target.engine}): {len(tables)} tables and views"
+        count = f"{len(tables)} tables and views" if len(tables) != 1 else "1 table"
+        yield f"{self.target.name} ({self.target.engine}): {count}"
         if tables:
             yield overview(tables)
             yield f'describe("{next(iter(tables))}") shows the columns of one.'
-            return
-        # Only targets that are files: to look at another could start a sign-in.
+        else:
+            yield self._where_tables_are()
+
+    def _where_tables_are(self) -> str:
+        """Only targets that are files are looked at: another could start a sign-in."""
+        found = []
         for other in map(self.project.target, self.project.targets):
             if other.is_file:
                 with suppress(KitError), Connection(self.project, other) as connection:
                     if count := len(connection.tables()):
-                        yield f'The target {other.name} has {count}: kit.connect("{other.name}") opens it.'
+                        found.append(
+                            f'The target {other.name} has {count}: kit.connect("{other.name}") opens it.'
+                        )
+        return " ".join(found) or "Tables come with a stage's first publish(), or with `kit run`."
 
 
 def connect(target: str | None = None) -> Connection:

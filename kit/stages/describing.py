@@ -44,16 +44,23 @@ class TableFacts(Shown):
     def description(self) -> str:
         return self.entry.descriptions.get("", "")
 
-    def blocks(self) -> Iterator[Block]:
+    def sentences(self) -> Iterator[str]:
+        """What it is, what it reads and how fresh it is."""
         entry = self.entry
-        yield entry.name + (f": {self.description}" if self.description else "")
         size = "" if self.rows is None else f" of {self.rows:,} row{'s' * (self.rows != 1)}"
         key = f", with the key {', '.join(entry.key)}" if entry.key else ""
-        yield f"A {entry.kind}{size}{key}, from the stage {entry.owner}."
+        inputs = ", ".join(sorted(entry.reads.keys() - {entry.name}))
+        yield f"A {entry.kind}{size}{key}, from the stage {entry.owner}." + (
+            inputs and f" It reads {inputs}."
+        )
         times = {"Last published": self.published, "Last changed": self.changed}
         yield " ".join(f"{what} {moment(when)} ({ago(when)})." for what, when in times.items() if when)
         if self.behind:
             yield Status(f"It is behind {', '.join(self.behind)}.", "warning")
+
+    def blocks(self) -> Iterator[Block]:
+        yield self.entry.name + (f": {self.description}" if self.description else "")
+        yield from self.sentences()
         header = ["column", "type", "nulls", "description", "comes from"]
         rows = [
             [c.name, c.type, _share(c.nulls), Prose(c.description), Prose(_chain(c))] for c in self.columns
@@ -73,7 +80,7 @@ def _share(nulls: float | None) -> str:
 
 
 def _chain(column: ColumnFacts) -> str:
-    return " ← ".join(map(", ".join, column.origins))
+    return "\n".join(f"← {', '.join(step)}" for step in column.origins)
 
 
 def survey(catalog: Catalog) -> dict[str, TableFacts]:
@@ -119,16 +126,19 @@ def _last_successes(catalog: Catalog) -> dict[str, datetime]:
     return dict(found)
 
 
-def profile(catalog: Catalog, table: TableFacts, with_nulls: bool = True) -> TableFacts:
-    """Add the columns. That reads the table once for its nulls, and once for each JSON column."""
+def profile(
+    catalog: Catalog, table: TableFacts, only: str | None = None, with_nulls: bool = True
+) -> TableFacts:
+    """Add the columns, or `only` one. That reads the table once for its nulls, and once for each JSON column."""
     warehouse, entry, links = catalog.warehouse, table.entry, lineage.inputs(catalog.entries)
     is_view = entry.kind == "view"
     select = f"SELECT * FROM {warehouse.dialect.table(entry.name)}" if is_view else catalog.select(entry.name)
     texts = lineage.inherited(entry, catalog.entries) | entry.descriptions
     nulls, personal = dict[str, int](), Marks(catalog).hidden(entry.name, entry.shape)
+    shape = {only: entry.shape[only]} if only else entry.shape
     if with_nulls:
-        table.rows, nulls = count_nulls(warehouse, select, entry.shape)
-    for name, type_ in entry.shape.items():
+        table.rows, nulls = count_nulls(warehouse, select, shape)
+    for name, type_ in shape.items():
         fields = list[Field]()
         if type_ == types.JSON and name in personal:  # its keys may be values
             table.notes.append(f"{name} is personal, so its fields are not listed.")
@@ -159,19 +169,25 @@ def overview(tables: Mapping[str, TableFacts]) -> Grid:
     return Grid(["table", "rows", "key", "stage", "published", "changed", "description"], rows)
 
 
+def find(catalog: Catalog, name: str) -> tuple[TableEntry | ViewEntry, str | None]:
+    """The table and the column that `layer.table[.column]` names."""
+    parts = str(name).lower().split(".", 2)
+    entry, column = catalog.entry(".".join(parts[:2])), next(iter(parts[2:]), None)
+    if column is not None and column not in entry.shape:
+        raise ConfigError(f"{entry.name} has no column {column}. {nearest(column, entry.shape)}")
+    return entry, column
+
+
 def lineage_lines(catalog: Catalog, name: str, downstream: bool) -> Iterator[str]:
     """A tree of what a table or a column comes from, or of what is built on it."""
-    parts = name.lower().split(".", 2)
-    entry = catalog.entry(".".join(parts[:2]))
-    if parts[2:] and parts[2] not in entry.shape:
-        raise ConfigError(f"{entry.name} has no column {parts[2]}. {nearest(parts[2], entry.shape)}")
+    entry, column = find(catalog, name)
     links = (lineage.readers if downstream else lineage.inputs)(catalog.entries)
     tree = list(lineage.walk(links, name.lower()))
     yield from ("  " * depth + found for depth, found in tree)
     tables = {".".join(found.split(".")[:2]) for _, found in tree}
     untraced = [
         (table, inputs)
-        for table, other in (catalog.tables() if parts[2:] else {}).items()
+        for table, other in (catalog.tables() if column else {}).items()
         if (inputs := sorted(other.reads)) and not (other.query and other.query.origins)
         if (tables.intersection(inputs) if downstream else table in tables)
     ]

@@ -3,6 +3,8 @@
 import re
 import sys
 import traceback
+from collections.abc import Callable
+from difflib import get_close_matches
 from types import TracebackType
 from typing import Any
 from weakref import WeakValueDictionary
@@ -17,17 +19,36 @@ _newest = WeakValueDictionary[tuple[object, ...], Workspace]()
 def note_opened(workspace: Workspace) -> None:
     """Running a notebook's first cell again leaves the earlier stage's drafts behind."""
     key = workspace.project.root, workspace.target.name, workspace.name
-    if (earlier := _newest.get(key)) and (drafted := _drafted(earlier)):
-        print(
-            f"{workspace.name} starts again, and drops its unpublished drafts: {drafted}. "
-            "Run their cells again.",
-            file=sys.stderr,
-        )
+    dropped = _drafted(earlier) if (earlier := _newest.get(key)) else []
     _newest[key] = workspace
 
+    def tell() -> None:
+        if lost := [table for table in dropped if table not in _drafted(workspace)]:
+            print(
+                f"{workspace.name} starts again, and drops its unpublished drafts: {', '.join(lost)}. "
+                "Run their cells again.",
+                file=sys.stderr,
+            )
 
-def _drafted(workspace: Workspace) -> str:
-    return ", ".join([*workspace.drafts, *workspace.views])
+    if dropped:
+        _after_cell(tell)  # which may well draft them again
+
+
+def _after_cell(action: Callable[[], None]) -> None:
+    shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+    if not shell:
+        action()
+        return
+
+    def once(result: Any) -> None:
+        shell.events.unregister("post_run_cell", once)
+        action()
+
+    shell.events.register("post_run_cell", once)
+
+
+def _drafted(workspace: Workspace) -> list[str]:
+    return [*workspace.drafts, *workspace.views]
 
 
 def shorten(error: BaseException, frames: TracebackType | None) -> None:
@@ -45,7 +66,7 @@ def shorten(error: BaseException, frames: TracebackType | None) -> None:
 def _still_drafted(workspace: Workspace) -> str:
     if workspace.in_doubt:
         return f"{workspace.name} was publishing. It lands whole or not at all: call publish() again."
-    drafted = _drafted(workspace)
+    drafted = ", ".join(_drafted(workspace))
     return f"{workspace.name} " + (f"still has drafted: {drafted}." if drafted else "has nothing drafted.")
 
 
@@ -55,6 +76,10 @@ def _no_column(error: BaseException) -> list[str]:
         if "did you mean" in str(error):  # Ibis knows the method that was meant
             return [str(error)]
         name, columns = error.name or "", error.obj.columns
+        if (meant := get_close_matches(name, [*columns, *dir(ibis.Table)], 1, 0.8)) and meant[
+            0
+        ] not in columns:
+            return [f"The table has no column or method {name!r}. Did you mean {meant[0]}?"]
     elif found := _NO_COLUMN.search(str(error)):
         name, columns = found[1], re.findall(r"'(.*?)'", found[2])
     else:

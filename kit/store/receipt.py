@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kit.display.blocks import Block, Grid, Shown
+from kit.display.blocks import Block, Grid, Shown, Status
 from kit.project.context import Notice, TableReceipt
 
 _COUNTS = ("requests", "retries", "received", "filtered", "duplicate", "quarantined")
@@ -30,7 +30,8 @@ class Receipt(Shown):
         else:
             yield f"{self.stage} {done} to {self.target}"
         yield from table_blocks(self.tables)
-        yield from (f"{notice.table}: {notice.message}" for notice in self.notices)
+        for notice in self.notices:
+            yield Status(f"{notice.table}: {notice.message}", None if notice.kind == "info" else "warning")
         for sent in self.sent:
             yield Grid(list(sent), [list(sent.values())])
 
@@ -39,7 +40,8 @@ def draft_lines(name: str, draft: TableReceipt) -> list[str]:
     """What publishing a draft will change."""
     counts = {what: getattr(draft, what) for what in ("inserted", "updated", "deleted", "quarantined")}
     changes = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "no row changes"
-    return [f"{name}, drafted: {changes}. Rows once published: {draft.rows:,}.", *draft.schema_changes]
+    columns = [f"Its columns change: {'; '.join(draft.schema_changes)}."] if draft.schema_changes else []
+    return [f"{name}, drafted: {changes}. Rows once published: {draft.rows:,}.", *columns]
 
 
 def table_blocks(tables: Mapping[str, TableReceipt]) -> Iterator[Block]:

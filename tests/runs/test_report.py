@@ -92,7 +92,12 @@ def test_a_failed_night_is_told_on_one_offline_page(local, browser):
     assert "in cell 5" in page.inner_text("#failure")
     assert failed.locator("section:visible").first.inner_text().startswith("Cell 5: failed\nstage.publish()")
     assert "It did not start" in texts("#stages .empty")[0]
+    page.click("#stages .diagram .succeeded a")
+    assert "stage.load" in page.frame_locator("[id='stage-raw/shop'] iframe").locator("body").inner_text()
+    page.click("#lineage a:has-text('staging.buyers')")
+    assert "It reads raw.orders" in page.inner_text("#catalog details[open]")
     page.set_viewport_size({"width": 390, "height": 800})
+    assert page.locator("#tables .tag").first.bounding_box()["x"] < 330
     assert page.evaluate("document.documentElement.scrollWidth") == 390
 
     def brightness(scheme):

@@ -209,3 +209,16 @@ def test_a_table_that_is_drafted_from_itself_is_not_published_behind_another_dra
 
     with pytest.raises(kit.ConfigError, match=r"drafted from raw\.orders, which has changed since"):
         stage.publish()
+
+
+def test_one_column_can_be_described_and_a_wrong_name_points_to_the_right_one(local):
+    with pytest.raises(kit.ConfigError, match=r"(?s)nor any other.*first publish"):
+        kit.connect().table("raw.orders")
+    load(cents="The total.")
+    warehouse = kit.connect()
+
+    [column] = warehouse.describe("raw.orders.cents").columns
+    assert (column.description, column.nulls) == ("The total.", 1 / 3)
+    for wrong, right in (("orders", "raw.orders"), ("raw.orders.cnets", "cents")):
+        with pytest.raises(kit.ConfigError, match=f"Did you mean {right}"):
+            warehouse.describe(wrong)

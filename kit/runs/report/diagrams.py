@@ -22,6 +22,7 @@ class Box:
     lines: list[str]  # the first is its title
     style: str
     after: dict[str, str] = field(default_factory=dict)  # the boxes that lead to it, and each line's style
+    link: str = ""  # the id of what it opens
     edges: list[tuple["Box", str]] = field(default_factory=list)  # `after`, once laid out
     compact: bool = False
     x: float = 0
@@ -65,7 +66,9 @@ def stage_graph(run: Run) -> Diagram:
         implied = {far for near in needs for far in ancestors[near]}
         ancestors[name] = implied | set(needs)
         after = {near: "flow" for near in needs if near not in implied}
-        boxes[name] = Box([name, detail], stage.status if stage else "idle", after)
+        boxes[name] = Box(
+            [name, detail], stage.status if stage else "idle", after, f"stage-{name}" if stage else ""
+        )
     return _lay_out(_simplified({name: boxes[name] for name in run.graph}))
 
 
@@ -77,10 +80,10 @@ def lineage(tables: list[Table]) -> Diagram:
         for name in (*sources, *receipt.reads):
             host, _, path = name.split("://")[-1].partition("/")
             boxes.setdefault(name, Box([line for line in (path, host) if line], "idle"))
-        detail = "view" if receipt.kind == "view" else f"{receipt.rows:,} rows"
-        boxes[table.name] = Box(
-            [table.name, detail], receipt.kind, dict.fromkeys(sources + receipt.reads, "flow")
-        )
+        rows = f"{receipt.rows:,} row{'s' * (receipt.rows != 1)}"
+        detail = {"view": "view", "history": f"history, {rows}"}.get(receipt.kind, rows)
+        after = dict.fromkeys(sources + receipt.reads, "flow")
+        boxes[table.name] = Box([table.name, detail], receipt.kind, after, f"table-{table.name}")
     return _lay_out(_simplified(boxes))
 
 
@@ -110,7 +113,7 @@ def entities(tables: list[Table]) -> dict[str, Diagram]:
             plain = [name for name in columns if name not in (*key, *nested) and not name.startswith("_kit_")]
             lines = [table.name, *(f"key {name}" for name in key), *_first(plain, 4)]
             after = {other.name: "many" for other in peers if _refers(table, other)}
-            boxes[table.name] = Box(lines, table.receipt.kind, after)
+            boxes[table.name] = Box(lines, table.receipt.kind, after, f"table-{table.name}")
             if nested:
                 boxes[f"{table.name} nested"] = Box(
                     ["nested fields", *_first(nested, 8)], "idle", {table.name: "nested"}

@@ -12,10 +12,10 @@ from kit.runs.records import StageRun
 
 
 def notebook_html(folder: Path, stage: StageRun) -> str | None:
-    """None where the stage left no notebook. The saved one is already free of secrets."""
+    """None where the stage left no notebook that can be read. The saved one is already free of secrets."""
     try:
         notebook = nbformat.read(folder / (stage.notebook or ""), as_version=4)
-    except (OSError, ValueError):
+    except (OSError, ValueError, nbformat.ValidationError):
         return None
     cells = notebook.cells
     numbers = {str(cell.get("execution_count")): cell.metadata.get("kit_cell", "+") for cell in cells}
