@@ -147,6 +147,11 @@ class Warehouse(ABC):
         """Run statements that do not depend on each other, side by side where that saves time."""
         return [self.rows(sql) for sql in statements]
 
+    def ahead(self, sql: str) -> AbstractContextManager[Any]:
+        """Send a statement now, where that saves time, so that `rows(sql)` inside has only to wait for it.
+        It must change nothing that is stored, and not depend on what is sent meanwhile."""
+        return nullcontext()
+
     def value(self, sql: str) -> Any:
         return self.rows(sql)[0][0]
 

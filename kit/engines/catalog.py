@@ -1,6 +1,7 @@
 """The `_kit` schema: what the kit knows of each table, version by version."""
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
@@ -63,16 +64,20 @@ class _Known:
 _known = WeakKeyDictionary[Warehouse, _Known]()
 
 
-def _catch_up(warehouse: Warehouse, known: _Known) -> _Known:
-    """With one statement, fetch only the entries of later commits."""
+def _later_than(warehouse: Warehouse, known: _Known) -> str:
+    """The one statement that fetches the entries of later commits."""
     head, versions, commits = map(warehouse.dialect.table, (HEAD, VERSIONS, COMMITS))
-    found = warehouse.rows(
+    return (
         "SELECT h.format_version, h.commit_id, c.token, k.token, n.kit_names, v.entry "
         f"FROM {head} AS h CROSS JOIN (SELECT COUNT(DISTINCT name) AS kit_names FROM {versions}) AS n "
         f"LEFT JOIN {commits} AS c ON c.commit_id = h.commit_id "
         f"LEFT JOIN (SELECT token FROM {commits} WHERE commit_id = {known.head}) AS k ON TRUE "
         f"LEFT JOIN ({_newest(warehouse, f'commit_id > {known.head}')}) AS v ON TRUE"
     )
+
+
+def _catch_up(warehouse: Warehouse, known: _Known) -> _Known:
+    found = warehouse.rows(_later_than(warehouse, known))
     format_, commit, token, known_token, count, _ = found[0]
     if format_ > FORMAT:
         raise WarehouseError(
@@ -106,8 +111,10 @@ class Catalog:
         with warehouse.hold():
             known, epoch = _known.get(warehouse, _Known()), warehouse.epoch
             if not (known.shapes and (as_last_read or (epoch and epoch is known.epoch))):
-                shapes = warehouse.shapes()
-                known = _catch_up(warehouse, known) if HEAD in shapes else _Known()
+                was_empty = warehouse in _known and HEAD not in known.shapes
+                with nullcontext() if was_empty else warehouse.ahead(_later_than(warehouse, known)):
+                    shapes = warehouse.shapes()
+                    known = _catch_up(warehouse, known) if HEAD in shapes else _Known()
                 if not warehouse.hold_is_snapshot and any(
                     entry.shape.keys() - shapes.get(name, {}).keys() for name, entry in known.entries.items()
                 ):

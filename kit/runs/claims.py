@@ -80,7 +80,7 @@ class _Lease:
     def __init__(self, warehouse: "Warehouse", run: str) -> None:
         self.warehouse, self.run = warehouse, run
         self.table, self.literal = warehouse.dialect.table(CLAIM), warehouse.dialect.literal
-        self.offset = 0.0  # from this machine's monotonic clock to the warehouse's
+        self.offset: float | None = None  # from this machine's monotonic clock to the warehouse's
 
     def create(self) -> None:
         self.warehouse.create_schema("_kit")
@@ -116,6 +116,8 @@ class _Lease:
     def keep(self, over: threading.Event, stop: Stop) -> None:
         """A late or failed heartbeat is no reason to stop: only another holder is."""
         renewed = time.monotonic()
+        with suppress(WarehouseError):  # at once: if taking the claim queued, its time is already old
+            self._beat()
         while not over.wait(LEASE_SECONDS / 4):
             with suppress(WarehouseError):
                 ours = self.warehouse.comment(CLAIM).rpartition(" ")[0] == self.run
@@ -131,9 +133,6 @@ class _Lease:
             f"UPDATE {self.table} SET run_id = {self.literal(holder)}, beat = '{uuid.uuid4().hex}', "
             f"renewed = CURRENT_TIMESTAMP WHERE {condition}"
         )
-        if changed and holder:
-            self._now()
-            self._beat()
         return bool(changed)
 
     def _now(self) -> float:
@@ -143,7 +142,7 @@ class _Lease:
         return now
 
     def _beat(self) -> None:
-        note = f"{self.run} {time.monotonic() + self.offset:.3f}"
+        note = f"{self.run} {self._now() if self.offset is None else time.monotonic() + self.offset:.3f}"
         self.warehouse.rows(f"COMMENT ON TABLE {self.table} IS {self.literal(note)}")
 
     def _holder(self) -> str | None:

@@ -21,7 +21,7 @@ from kit.engines.catalog import (
     side_table,
     take_lock,
 )
-from kit.engines.consistency import read_latest
+from kit.engines.consistency import read_latest, with_head
 from kit.engines.entries import CatalogEntry, TableEntry, ViewEntry, update
 from kit.project.errors import UNCHANGED, ConflictError, KitError, WarehouseError
 from kit.query.personal import earlier_origins
@@ -183,14 +183,15 @@ class Commit:
             changed = [
                 column for column, type_ in has.items() if not wide.get(column) == final.get(column) == type_
             ]
-            if has and (changed or adds_rows):
+            # Rows that seem unchanged may only seem so: a null can equal a masked value.
+            if has and (changed or adds_rows or write.change.delta):
                 altered[name] = changed
                 if write.change.delta:
                     compared[name] = has
         for entry in self.entries:
             if _redefines(catalog, entry) and entry.name in catalog.shapes:
                 altered[entry.name] = [""]
-        return self.warehouse.check_policies(altered, compared)
+        return self.warehouse.check_policies(altered, compared) if altered or adds_rows else []
 
     def _write(self, catalog: Catalog) -> int:
         warehouse, sql = self.warehouse, self.warehouse.dialect
@@ -199,23 +200,23 @@ class Commit:
         names = ", ".join(map(sql.string, self._expected())) or "NULL"
         warehouse.rows(f"UPDATE {sql.table(HEAD)} SET commit_id = commit_id + 1, format_version = {FORMAT}")
         watched = ", ".join([names, *map(sql.string, self.inputs)])
-        found = read_latest(
-            warehouse,
+        latest = (
             f"SELECT name, MAX(commit_id) FROM {sql.table(VERSIONS)} WHERE name IN ({watched}) GROUP BY name "
             f"UNION ALL SELECT '#expired', COALESCE(MAX(commit_id), 0) FROM {sql.table(COMMITS)} "
-            f"WHERE committed_at <= {sql.literal(expired)}",
-            taken=1,
+            f"WHERE committed_at <= {sql.literal(expired)}"
         )
-        self._refuse_conflict(found)
-        for name in (name for name, version in self.inputs.items() if found.get(name) != version):
-            raise InputChangedError(f"Another run changed {name} while this stage was reading it.")
-        if not warehouse.transactional_ddl and any(
+        needs_columns = not warehouse.transactional_ddl and any(
             any(_counts(write).values()) or not _keeps_columns(catalog, write) for write in self.writes
-        ):
-            shapes = warehouse.shapes()
-            for name in (
-                w.entry.name for w in self.writes if shapes.get(w.entry.name) != catalog.shapes[w.entry.name]
-            ):
+        )
+        with warehouse.ahead(with_head(warehouse, latest)):
+            shapes = warehouse.shapes() if needs_columns else catalog.shapes
+            found = read_latest(warehouse, latest, taken=1)
+        self._refuse_conflict(found)
+        for name, version in self.inputs.items():
+            if found.get(name) != version:
+                raise InputChangedError(f"Another run changed {name} while this stage was reading it.")
+        for name in (write.entry.name for write in self.writes):
+            if shapes.get(name) != catalog.shapes[name]:
                 raise ConflictError(
                     f"Another run changed the columns of {name} while this stage was publishing."
                 )

@@ -7,6 +7,7 @@ from functools import cache
 from fakesnow import statement_type
 
 from . import Refused, results
+from .objects import Policy
 from .rewrite import plan, unmangle
 from .session import command, parts_of
 
@@ -102,31 +103,45 @@ def show_objects(session, kind, like, schema):
     return _shown("name kind comment cluster_by rows owner text is_secure", listed)
 
 
-@command(r"SELECT (GET_DDL\(.*\))")
-def get_ddl(session, calls):
-    texts = []
-    for table in re.findall(r"GET_DDL\('\w+', '(.*?)'\)", calls):
-        name, facts = _existing(session, table, "SELECT")
+def _ddl(session, table):
+    """It shows what is set on the table and its columns, and nothing that they inherit."""
+    name, facts = _existing(session, table, "SELECT")
 
-        def attached(column, facts=facts):
-            return "".join(
-                " WITH TAG (#UNKNOWN_TAG='#UNKNOWN_VALUE')"
-                if kind == "TAG"
-                else f" WITH {kind} #UNKNOWN_POLICY"
-                for kind in facts.columns.get(column, ())
-                if kind.isupper()
-            )
-
-        lines = ",\n".join(
-            f"\t{column} {type_}{attached(column)}" for _, column, type_ in _columns(session, name)
+    def attached(column):
+        return "".join(
+            " WITH TAG (#UNKNOWN_TAG=''#UNKNOWN_VALUE'')"
+            if kind == "TAG"
+            else f" WITH {kind} #UNKNOWN_POLICY"
+            for kind in facts.columns.get(column, ())
+            if kind.isupper()
         )
-        texts.append(f"create or replace TABLE {name.rpartition('.')[2]} (\n{lines}\n){attached('')};")
-    return results.listing([f"ddl{place}" for place in range(len(texts))], [texts], statement_type.SHOW)
+
+    lines = ",\n".join(
+        f"\t{column} {type_}{attached(column)}" for _, column, type_ in _columns(session, name)
+    )
+    return f"'create or replace TABLE {name.rpartition('.')[2]} (\n{lines}\n){attached('')};'"
 
 
-@command(r"CREATE (?:MASKING|ROW ACCESS) POLICY (NAME) AS \((\w+) \w+\) RETURNS \w+ -> (.*)")
-def create_policy(session, policy, argument, body):
-    session.account.policies[session.full(parts_of(policy))] = argument, body
+@command(r"(SELECT GET_DDL\(.*)")
+def get_ddl(session, select):
+    select = re.sub(r"GET_DDL\('\w+', '(.*?)'\)", lambda call: _ddl(session, call[1]), select)
+    return session.run(plan(select, session.account.functions))
+
+
+@command(r"CREATE (?:MASKING|ROW ACCESS) POLICY (NAME) AS \((\w+) (\w+)\) RETURNS \w+ -> (.*)")
+def create_policy(session, policy, argument, type_, body):
+    session.account.policies[session.full(parts_of(policy))] = Policy(argument, type_, body)
+
+
+@command(r"ALTER TAG (NAME) SET MASKING POLICY (NAME)")
+def give_tag_a_policy(session, tag, policy):
+    session.account.tag_policies[session.full(parts_of(tag))].append(session.full(parts_of(policy)))
+
+
+@command(r"ALTER (?:SCHEMA|DATABASE) (NAME) SET TAG (NAME) = '.*'")
+def tag_container(session, container, tag):
+    """A schema's name needs its database here."""
+    session.account.tags[".".join(parts_of(container))].append(session.full(parts_of(tag)))
 
 
 @command(r"ALTER (?:TABLE|VIEW) (NAME)(?: MODIFY COLUMN (NAME))? (UN)?SET (MASKING POLICY|TAG)(?: (NAME).*)?")

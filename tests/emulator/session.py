@@ -162,7 +162,8 @@ class Session:
             parts = planned.tables[int(found[1])]
             name = self.full(parts)
             if name in self.temporary:
-                return self.temporary[name]
+                read = parts != planned.target
+                return self.as_seen(Facts(), name, self.temporary[name]) if read else self.temporary[name]
             database, schema, table = name.split(".")
             if schema == "INFORMATION_SCHEMA":
                 raise Refused(2, "The emulator has no INFORMATION_SCHEMA, which the kit must not need.")
@@ -176,9 +177,22 @@ class Session:
             facts = self.account.facts.get(name)
             if facts is None or planned.object == "VIEW" or self.cloned(planned):
                 return stored
-            return facts.as_seen(stored, self.account.policies, self.role)
+            return self.as_seen(facts, name, stored)
 
         return re.sub(r'"@table(\d+)"', physical, sql)
+
+    def as_seen(self, facts, name, stored):
+        """A tag on the schema or the database masks each column that has the type of one of its policies."""
+        account = self.account
+        tags = account.tags[name.partition(".")[0]] + account.tags[name.rpartition(".")[0]]
+        inherited = {
+            column: policy
+            for tag in tags
+            for policy in account.tag_policies[tag]
+            for column, type_, *_ in self.duck.execute(f"DESCRIBE {stored}").fetchall()
+            if account.policies[policy].fits(type_)
+        }
+        return facts.as_seen(stored, account.policies, self.role, inherited)
 
     def cloned(self, planned):
         found = planned.kind == "DDL" and re.fullmatch(rf"CREATE [A-Z ]+ {NAME} CLONE ({NAME})", self.sent)
@@ -190,7 +204,7 @@ class Session:
             raise Refused(2003, f"Schema '{database}.{schema}' does not exist or not authorized.", "02000")
         if (source := self.cloned(planned)) and source.transient and " TRANSIENT " not in self.sent:
             raise Refused(2120, "Transient object cannot be cloned to a permanent object.")
-        if planned.action == "ALTER":
+        if planned.action == "ALTER" or (planned.action == "CREATE" and not planned.temporary):
             self.wait_for_writers(name)
         if planned.temporary:
             self.require("USAGE", f"{database}.{schema}")

@@ -129,13 +129,21 @@ def sign_in(project: Project, settings: dict[str, Any], tag: str) -> Any:
         raise WarehouseError(f"Could not sign in to Snowflake as {who}: {cause}", "", next_step) from None
 
 
+def require_session(given: Any) -> Any:
+    from snowflake.snowpark import Session
+
+    if not isinstance(given, Session):
+        raise ConfigError(
+            f"session= takes a Snowpark session, not a {type(given).__name__}.",
+            next_step="Pass a snowflake.snowpark.Session, or leave out session= to use the target's connection.",
+        )
+    return given
+
+
 def adopt(session: Any, database: str) -> Any:
     """The user's own session, with the settings that the kit's SQL depends on."""
     from snowflake.connector.errors import Error
-    from snowflake.snowpark import Session
 
-    if not isinstance(session, Session):
-        raise ConfigError(f"session= takes a Snowpark session, not a {type(session).__name__}.")
     session.connection.arrow_number_to_decimal_setter = True  # or decimals come back as doubles
     pinned = ", ".join(f"{name} = {SnowflakeDialect().literal(value)}" for name, value in _PARAMETERS.items())
     try:

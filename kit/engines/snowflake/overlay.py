@@ -1,7 +1,7 @@
 """A plan's copies are zero-copy clones in the scratch schema of the target's database."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -48,6 +48,13 @@ class SnowflakeOverlay(Overlay, SnowflakeWarehouse):
     def create_schema(self, schema: str) -> None:
         if schema in (SCRATCH, "_kit"):  # work tables are temporary tables in _kit
             super().create_schema(schema)
+
+    def ahead(self, sql: str) -> AbstractContextManager[Any]:
+        return super().ahead(self._redirected(sql))
+
+    def _probes(self, schemas: set[str]) -> dict[str, str]:
+        """A plan can make no table in the target's schemas, and writes nothing back to them."""
+        return {}
 
     def _rename_column(self, table: str, old: str, new: str) -> None:
         if table.startswith(f"{SCRATCH}."):  # what a crash left in the target is for a run to repair

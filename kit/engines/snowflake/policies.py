@@ -1,7 +1,7 @@
 """The policies and tags that others have attached to a table, and what they forbid the kit to do."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 
@@ -24,6 +24,7 @@ _PROBES = {
     types.INSTANT: datetime(1987, 6, 15, 12, 34, 56, tzinfo=UTC),
 }
 _PROBE_TEXT = "Kit.Probe@example.com 123-45-6789"
+_PROBED = [*_PROBES, types.TEXT, types.JSON, types.decimal(18, 6)]
 
 
 class _RollBackError(Exception):
@@ -31,16 +32,34 @@ class _RollBackError(Exception):
 
 
 def attached(session: SnowflakeSession, tables: Iterable[str]) -> dict[str, set[str]]:
+    return survey(session, tables, {})[0]
+
+
+def survey(
+    session: SnowflakeSession, tables: Iterable[str], probes: Mapping[str, str]
+) -> tuple[dict[str, set[str]], set[str]]:
     """Each table's or view's columns that have a policy or a tag, which can carry a policy. GET_DDL shows
-    them to any role; DESCRIBE leaves out tags, and POLICY_REFERENCES what the role may not apply."""
+    them to any role; DESCRIBE leaves out tags, and POLICY_REFERENCES what the role may not apply.
+
+    GET_DDL does not show what a table inherits from a tag on its schema or database. So this also gives the
+    schemas whose probe table, in `probes`, this role does not see as it was made.
+    """
     sql, found = session.dialect, {table: set[str]() for table in tables}
-    calls = (f"GET_DDL('TABLE', {sql.string(f'{session.database}.{sql.table(name)}')})" for name in found)
-    for table, ddl in zip(found, session.rows(f"SELECT {', '.join(calls)}")[0] if found else (), strict=True):
+    asked = [f"GET_DDL('TABLE', {sql.string(f'{session.database}.{sql.table(name)}')})" for name in found]
+    same = " AND ".join(f"C{place} = {_probe(session, type_)}" for place, type_ in enumerate(_PROBED))
+    asked += [f"(SELECT COUNT(*) FROM {sql.table(probe)} WHERE {same})" for probe in probes.values()]
+    answers = session.rows(f"SELECT {', '.join(asked)}")[0] if asked else ()
+    for table, ddl in zip(found, answers, strict=False):
         for line in re.sub(r"(?s)'(?:[^'\\]|\\.)*'", "''", ddl).splitlines():
             if _ATTACHMENT.search(line):
                 column = re.match(r'\s+(?!WITH )"?(\w+)', line)
                 found[table].add(column[1].lower() if column else WHOLE)
-    return found
+    return found, {schema for schema, seen in zip(probes, answers[len(found) :], strict=True) if not seen}
+
+
+def probe_row(session: SnowflakeSession) -> str:
+    """The SELECT that a probe table is made from: a value of each type that a tag can mask."""
+    return "SELECT " + ", ".join(f"{_probe(session, type_)} AS C{n}" for n, type_ in enumerate(_PROBED))
 
 
 def refuse_loss(table: str, protected: set[str], altered: Collection[str]) -> None:
@@ -67,7 +86,7 @@ def refuse_hidden(session: SnowflakeSession, table: str, shape: Shape) -> None:
         raise _RollBackError
     if not intact or stored is None or seen != int(stored) + 1:
         raise WarehouseError(
-            f"A policy on {table} hides values or rows from the role {session.value('SELECT CURRENT_ROLE()')}, "
+            f"A policy on {table} hides values or rows from the role {session.role}, "
             "which therefore cannot tell what changed, or keep the old rows.",
             next_step="Have the policy show that role the table as it is stored, then run the stage again.",
         )

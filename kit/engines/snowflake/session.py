@@ -5,13 +5,20 @@ import os
 import re
 import weakref
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 
 from kit.engines.base import CommitUnknownError, Warehouse
-from kit.engines.snowflake.connection import ConnectionLostError, adopt, explained, settings_for, sign_in
+from kit.engines.snowflake.connection import (
+    ConnectionLostError,
+    adopt,
+    explained,
+    require_session,
+    settings_for,
+    sign_in,
+)
 from kit.engines.snowflake.dialect import SnowflakeDialect
 from kit.engines.snowflake.transfer import as_batches
 from kit.project.config import LayerAccess, Project, Target
@@ -33,19 +40,24 @@ class SnowflakeSession(Warehouse):
     def __init__(self, project: Project, target: Target, access: LayerAccess, given: Any = None) -> None:
         """`given` is the user's own Snowpark session, which is never closed here."""
         super().__init__(project, target)
-        self.access, self.given = access, given
+        self.access, self.given = access, given if given is None else require_session(given)
         self.database = self.dialect.name(target.database or "")
         # A session has one transaction, whichever thread or stage uses it.
         self._lock = RLock() if given is None else _given_locks.setdefault(given, RLock())
         self._session: Any = None
         self._end_session: Any = lambda: None
         self._in_transaction, self._sent_tag = False, ""
+        self._ahead: dict[str, Future[list[tuple[Any, ...]]]] = {}
         _sessions.add(self)
 
     @property
     def session(self) -> Any:
         self.epoch = None  # the user may write anything with it
         return self._connected()
+
+    @property
+    def role(self) -> str:
+        return self._connected().connection.role or ""
 
     def _connected(self) -> Any:
         with self._lock:
@@ -121,10 +133,22 @@ class SnowflakeSession(Warehouse):
         with self._lock, self.cursor() as cursor:
             assert not (self._in_transaction and sql.startswith(("CREATE", "ALTER", "DROP"))), "DDL commits"
             try:
-                return cursor.execute(sql).fetchall()
+                sent = self._ahead.pop(sql, None)
+                return sent.result() if sent else cursor.execute(sql).fetchall()
             finally:  # a notebook may publish with one stage and read with another
                 for session in () if _WRITES_NOTHING.match(sql) else list(_sessions):
                     session.forget_catalog()
+
+    @contextmanager
+    def ahead(self, sql: str) -> Iterator[None]:
+        with self._lock, ThreadPoolExecutor(1) as pool:
+            with self.cursor() as cursor:
+                connection = cursor.connection
+            self._ahead[sql] = pool.submit(lambda: connection.cursor().execute(sql).fetchall())
+            try:
+                yield
+            finally:
+                self._ahead.pop(sql, None)
 
     def forget_catalog(self) -> None:
         self.epoch = self.epoch and object()

@@ -4,7 +4,7 @@ and time travel, and make its streams stale."""
 import hashlib
 import json
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -26,6 +26,7 @@ from kit.values.names import COMMIT
 NO_COLLATION = "DEFAULT_DDL_COLLATION = ''"  # an account's `en-ci` would make `a` equal `A`
 _SHOW_LIMIT = 10_000  # rows, past which SHOW is cut short or fails
 _SCRATCH = re.compile(r"_kit\.(work|snowpark_temp)_|\w+\._kit_new_")
+_PROBE = re.compile(r"\w+\._kit_probe_")
 _TRANSIENT = re.compile(r"_kit\.(undo|held|rejected)__")  # these are not worth paying Fail-safe for
 _RETYPING = re.compile(r"_kit_(new|old)_([0-9a-f]{8})_(.+)")
 
@@ -33,6 +34,10 @@ _RETYPING = re.compile(r"_kit_(new|old)_([0-9a-f]{8})_(.+)")
 class SnowflakeTables(SnowflakeSession):
     @cached_property
     def _known_schemas(self) -> set[str]:
+        return set()
+
+    @cached_property
+    def _known_probes(self) -> set[str]:
         return set()
 
     @cached_property
@@ -69,11 +74,14 @@ class SnowflakeTables(SnowflakeSession):
 
     def _shapes(self) -> dict[str, Shape]:
         found: dict[str, Shape] = {}
+        self._known_probes.clear()
         for row in self._columns():
             schema = row["schema_name"].lower()
             table = f"{schema}.{row['table_name'].lower()}"
             self._known_schemas.add(schema)
-            if schema in self.schemas and not _SCRATCH.match(table):
+            if _PROBE.match(table):
+                self._known_probes.add(table)
+            elif schema in self.schemas and not _SCRATCH.match(table):
                 facts = json.loads(row["data_type"])
                 type_ = stored_type(facts["type"], facts.get("precision"), facts.get("scale"))
                 found.setdefault(table, {})[row["column_name"].lower()] = (
@@ -123,10 +131,10 @@ class SnowflakeTables(SnowflakeSession):
         if has is None:
             self._create_table(table, wanted, transient)
         elif altered := [name for name, type_ in has.items() if wanted.get(name) != type_]:
-            protected = policies.attached(self, [table])[table]
+            found, masked = self._survey([table], [table])
             remade = [name for name in altered if not _same_scale(has[name], wanted.get(name))]
-            policies.refuse_loss(table, protected, remade)
-            if WHOLE in protected:
+            policies.refuse_loss(table, found[table], remade)
+            if masked or WHOLE in found[table]:
                 policies.refuse_hidden(self, table, dict(has))
             self._alter(table, dict(has), wanted, verify)
         elif added := {name: type_ for name, type_ in wanted.items() if name not in has}:
@@ -275,12 +283,37 @@ class SnowflakeTables(SnowflakeSession):
     def check_policies(
         self, altered: Mapping[str, Collection[str]], compared: Mapping[str, Shape]
     ) -> list[str]:
-        found = policies.attached(self, {**altered, **compared})
+        found, masked = self._survey({**altered, **compared}, compared)
         for table, protected in found.items():
             policies.refuse_loss(table, protected, altered.get(table, ()))
-            if protected and table in compared:
+            if table in compared and (protected or table.partition(".")[0] in masked):
                 policies.refuse_hidden(self, table, compared[table])
         return [table for table, protected in found.items() if protected and not table.startswith("_kit.")]
+
+    def _survey(self, tables: Iterable[str], read: Iterable[str]) -> tuple[dict[str, set[str]], set[str]]:
+        """What is attached to the tables, and the schemas of those `read` that mask values for this role."""
+        probes = self._probes({"_kit", *(table.partition(".")[0] for table in read)})
+        found, masked = policies.survey(self, tables, probes)
+        if "_kit" in masked:
+            raise WarehouseError(
+                f"A policy hides values in {probes['_kit']} from the role {self.role}. It comes from a tag on the "
+                "schema _kit or on the database, so the role would read its own drafts masked too.",
+                next_step="Have the policy show that role the stored values, then run the stage again.",
+            )
+        return found, masked
+
+    def _probes(self, schemas: set[str]) -> dict[str, str]:
+        """A table of one known row in each schema. Each role makes its own, so that it needs no grant."""
+        probes = {
+            schema: f"{schema}._kit_probe_{_digest(self.role)[:8].lower()}" for schema in sorted(schemas)
+        }
+        for probe in set(probes.values()) - self._known_probes:
+            self.rows(
+                f"CREATE TRANSIENT TABLE IF NOT EXISTS {self.dialect.table(probe)} {NO_COLLATION} "
+                f"AS {policies.probe_row(self)}"
+            )
+            self._known_probes.add(probe)
+        return probes
 
     def protect_copies(self, table: str) -> None:
         shapes = self.shapes()

@@ -48,42 +48,45 @@ class SnowflakeWarehouse(SnowflakeTables):
 
     def ingest(self, select: str, shape: Shape) -> str:
         sql = self.dialect
-        relation = self._create(
-            f"({', '.join(f'{sql.name(name)} {sql.type(type_)}' for name, type_ in shape.items())}) {NO_COLLATION}"
-        )
+        columns = ", ".join(f"{sql.name(name)} {sql.type(type_)}" for name, type_ in shape.items())
+        relation, create = self._new_work(f"({columns}) {NO_COLLATION}")
         folder = self.folder / f"upload_{next(_numbers)}"  # a new name: COPY skips a file that it has seen
         try:
-            sent, fields = write_parquet(select, shape, folder)
-            loaded = self._copy(folder, relation, fields) if sent else 0
+            with self.ahead(create):
+                self.work[relation] = "TABLE"
+                sent, fields = write_parquet(select, shape, folder)
+                if sent:
+                    self._put(folder)
+                self.rows(create)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+        copy = f"COPY INTO {relation} FROM (SELECT {fields} FROM {_STAGE}/{folder.name}/) {COPY_OPTIONS}"
+        loaded = sum(file[3] for file in self.rows(copy) if len(file) > 3) if sent else 0
         if loaded != sent:
             raise WarehouseError(
                 f"Snowflake loaded {loaded:,} of {sent:,} rows.", next_step="Run the stage again."
             )
         return relation
 
-    def _copy(self, folder: Path, relation: str, fields: str) -> int:
+    def _put(self, folder: Path) -> None:
         if not self._has_stage:
             self.rows(f"CREATE TEMPORARY STAGE IF NOT EXISTS {_STAGE[1:]}")
             self._has_stage = True
         files = self.dialect.string(f"file://{glob.escape(folder.as_posix())}/*.parquet")
         with self._lock, self.cursor() as cursor, upload_errors():
             cursor.execute(f"PUT {files} {_STAGE}/{folder.name}/ AUTO_COMPRESS = FALSE")
-        report = self.rows(
-            f"COPY INTO {relation} FROM (SELECT {fields} FROM {_STAGE}/{folder.name}/) {COPY_OPTIONS}"
-        )
-        return sum(file[3] for file in report if len(file) > 3)
 
     def materialize(self, select: str) -> str:
-        return self._create(f"{NO_COLLATION} AS {select}")
-
-    def _create(self, definition: str) -> str:
-        self.create_schema("_kit")
-        relation = self.dialect.table(f"_kit.work_{next(_numbers)}")
-        self.rows(f"CREATE TEMPORARY TABLE {relation} {definition}")
+        relation, create = self._new_work(f"{NO_COLLATION} AS {select}")
+        self.rows(create)
         self.work[relation] = "TABLE"
         return relation
+
+    def _new_work(self, definition: str) -> tuple[str, str]:
+        """A work table's name, and the statement that makes it."""
+        self.create_schema("_kit")
+        relation = self.dialect.table(f"_kit.work_{next(_numbers)}")
+        return relation, f"CREATE TEMPORARY TABLE {relation} {definition}"
 
     def release(self, relations: Iterable[str]) -> None:
         with self._lock:

@@ -109,9 +109,10 @@ def test_a_held_claim_needs_no_compute_and_outlasts_a_queue(database, emulator, 
     def until_beats(count):
         assert any(time.sleep(0.05) or sent().count("COMMENT") >= count for _ in range(1000))
 
-    project, stop = load_project(), Stop()
+    project, stop, before = load_project(), Stop(), 0
     monkeypatch.setattr(claims, "LEASE_SECONDS", 2.0)
     with claims.claim_warehouse(project, project.target(), "run", stop, print):
+        until_beats(1)  # the first also asks the time
         before = len(emulator.statements(database))
         until_beats(2)
         assert sent()[:4] == ["SHOW", "COMMENT"] * 2

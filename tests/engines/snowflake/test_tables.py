@@ -1,5 +1,7 @@
 """Tables on an account where others attach policies, tags and streams, and set defaults."""
 
+from datetime import date
+
 import pyarrow as pa
 import pytest
 
@@ -66,6 +68,43 @@ def test_a_change_that_loses_or_bypasses_a_policy_is_refused(local, admin):
 
     admin.rows(MASK)
     assert local.rows("raw.people") == [(1, "a@x", 1)]
+
+
+def tag(admin, container, policy):
+    admin.rows(policy)
+    admin.rows("ALTER TAG raw.personal SET MASKING POLICY raw.mask")
+    admin.rows(f"ALTER {container} SET TAG raw.personal = 'yes'")
+
+
+def test_a_mask_that_comes_from_the_schemas_tag_is_never_written_back(local, admin):
+    people(local, email="a@x")
+    tag(admin, f"SCHEMA {admin.name}.RAW", MASK)
+    people(local, email="b@x")
+    admin.rows(MASK_ALL)
+    has = admin.shapes()["raw.people"]
+
+    for email in ("c@x", "***"):  # the second looks like no change
+        with pytest.raises(WarehouseError, match="people hides values"):
+            people(local, email=email)
+    with pytest.raises(WarehouseError, match="people hides values"):
+        admin.reshape("raw.people", has, has | {"email": types.JSON})
+    for goals in (1, 2):  # it has no column of the masked type
+        local.publish("write", "raw.goals", [{"id": 1, "goals": goals}], key="id")
+
+    admin.rows(MASK)
+    assert (local.rows("raw.people"), local.rows("raw.goals")) == ([(1, "b@x")], [(1, 2)])
+
+
+def test_a_mask_that_comes_from_the_databases_tag_stops_even_a_first_publish(local, admin):
+    tag(
+        admin,
+        f"DATABASE {admin.name}",
+        "CREATE MASKING POLICY raw.mask AS (v DATE) RETURNS DATE -> DATE '1900-01-01'",
+    )
+
+    with pytest.raises(WarehouseError, match=r"(?s)its own drafts masked.*Nothing was published"):
+        people(local, born=date(1997, 1, 13))
+    assert "raw.people" not in admin.shapes()
 
 
 def test_a_column_is_not_retyped_past_rows_that_a_policy_hides(local, admin):
