@@ -92,8 +92,11 @@ class _Lease:
     def acquire(self, local_runs: set[str], stop: Stop, say: Say) -> bool:
         """False if the run was stopped meanwhile. A holder in `local_runs` is dead: we have its lock."""
         target, seen = self.warehouse.target, set[float]()
-        deadline = time.monotonic() + target.lock_wait
+        began = time.monotonic()
+        deadline = began + target.lock_wait
         if self.update(self.run, "run_id IS NULL"):
+            if time.monotonic() - began > LEASE_SECONDS / 4:  # it queued, so the row's time is already old
+                self._beat()
             return True
         while not stop.reason:
             [(holder, beat, renewed)] = self.warehouse.rows(f"SELECT run_id, beat, renewed FROM {self.table}")
@@ -103,6 +106,7 @@ class _Lease:
                 last = max(last, float(at)) if beating == holder else last
             if holder is None or holder in local_runs or now - last > LEASE_SECONDS:
                 if self.update(self.run, f"beat = {self.literal(beat)}"):
+                    self._beat()
                     return True
                 continue
             if not seen:
@@ -116,8 +120,6 @@ class _Lease:
     def keep(self, over: threading.Event, stop: Stop) -> None:
         """A late or failed heartbeat is no reason to stop: only another holder is."""
         renewed = time.monotonic()
-        with suppress(WarehouseError):  # at once: if taking the claim queued, its time is already old
-            self._beat()
         while not over.wait(LEASE_SECONDS / 4):
             with suppress(WarehouseError):
                 ours = self.warehouse.comment(CLAIM).rpartition(" ")[0] == self.run

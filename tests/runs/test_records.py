@@ -88,7 +88,9 @@ def claim(local, snowflake_target, monkeypatch):
 def give_claim_to(run):
     project = load_project()
     with closing(open_warehouse(project, project.target())) as warehouse:
-        claims._Lease(warehouse, run).update(run, "TRUE")
+        lease = claims._Lease(warehouse, run)
+        lease.update(run, "TRUE")
+        lease._beat()
 
 
 def test_a_run_on_another_machine_holds_the_target_until_it_ends(local, claim):

@@ -16,6 +16,7 @@ from sqlglot.schema import MappingSchema
 
 from kit.engines.base import Shape
 from kit.engines.duckdb.dialect import DuckDBDialect
+from kit.project.errors import nearest
 from kit.query.translate.compiler import render
 from kit.query.translate.nodes import Node, drop_layers, table_of
 from kit.values import types
@@ -39,6 +40,10 @@ _STORED = {
 
 class UnknownError(Exception):
     """A part of a query that the kit cannot vouch for on the other engine."""
+
+
+class NoColumnError(UnknownError):
+    """The query names a column that its table does not have."""
 
 
 class Binder:
@@ -117,6 +122,11 @@ def qualified(tree: Node, dialect: str, shape_of: Callable[[str], Shape | None])
         if shadowed:
             _resolve_aliases(tree, schema)
     except (SqlglotError, ValueError) as error:
+        if missing := re.match(r'Unknown column: "?([^"]+)', str(error)):
+            known = {column for name in columns for column in shape_of(name) or ()}
+            raise NoColumnError(
+                f"The query's tables have no column {missing[1]}. {nearest(missing[1], known)}"
+            ) from None
         raise UnknownError(f"its columns could not be told apart ({error})") from None
     for table in tree.find_all(exp.Table):
         if table.name in columns and "." in table.name:

@@ -13,7 +13,7 @@ from sqlglot.errors import SqlglotError, UnsupportedError
 
 from kit.engines.base import Shape
 from kit.project.errors import ConfigError, nearest
-from kit.query.translate.binder import Binder, UnknownError, qualified
+from kit.query.translate.binder import Binder, NoColumnError, UnknownError, qualified
 from kit.query.translate.from_duckdb import FromDuckDB
 from kit.query.translate.from_snowflake import FromSnowflake
 from kit.query.translate.nodes import Node, drop_layers
@@ -72,6 +72,8 @@ def _bridged(tree: Node, written_in: str, engine: str, binder: Binder, portable:
             next_step="Change that part of the query.",
         ) from None
     except UnknownError as error:
+        if isinstance(error, NoColumnError) and engine != written_in:
+            raise ConfigError(str(error)) from None
         unknown = [str(error)]
     if unknown and engine != written_in:
         raise ConfigError(

@@ -13,7 +13,7 @@ import kit
 from kit.engines import open_warehouse
 from kit.engines.snowflake.connection import settings_for
 from kit.project.config import LayerAccess, load_project
-from kit.project.errors import WarehouseError
+from kit.project.errors import ConfigError, WarehouseError
 from kit.runs import claims
 from kit.runs.stopping import Stop
 
@@ -102,6 +102,11 @@ def test_a_given_session_is_used_and_left_open_and_tidy(database, emulator, snow
             session.connection.cursor().execute(f"SELECT * FROM {work}")
 
 
+def test_what_is_no_session_is_named(database):
+    with pytest.raises(ConfigError, match="takes a Snowpark session, not a str"):
+        kit.stage("raw/t", session="nhl")
+
+
 def test_a_held_claim_needs_no_compute_and_outlasts_a_queue(database, emulator, monkeypatch):
     def sent():
         return [one["sql"].split()[0] for one in emulator.statements(database)[before:]]
@@ -112,10 +117,11 @@ def test_a_held_claim_needs_no_compute_and_outlasts_a_queue(database, emulator, 
     project, stop, before = load_project(), Stop(), 0
     monkeypatch.setattr(claims, "LEASE_SECONDS", 2.0)
     with claims.claim_warehouse(project, project.target(), "run", stop, print):
-        until_beats(1)  # the first also asks the time
-        before = len(emulator.statements(database))
-        until_beats(2)
-        assert sent()[:4] == ["SHOW", "COMMENT"] * 2
+        until_beats(3)
+        assert sent()[-4:] in (
+            ["SHOW", "COMMENT"] * 2,
+            ["COMMENT", "SHOW"] * 2,
+        )  # the first also reads the row
         monkeypatch.setattr(claims, "LEASE_SECONDS", 0.1)
         emulator.delay(database, 0.2)
         until_beats(5)

@@ -39,6 +39,11 @@ def test_what_only_duckdb_has_runs_there_and_is_named_for_snowflake(query, rows,
         translate(query, "duckdb", "snowflake", SHAPES.get)
 
 
+def test_a_mistyped_column_is_not_blamed_on_translation():
+    with pytest.raises(ConfigError, match=r"have no column dco\. Did you mean doc"):
+        translate("select t.dco from raw.t", "duckdb", "snowflake", SHAPES.get)
+
+
 def test_ibis_hashes_where_no_other_engine_must_agree():
     hashed = ibis.literal("a").hash()
 
