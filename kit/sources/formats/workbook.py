@@ -131,6 +131,11 @@ def _rows(
                 filled[at] = text
                 if cell.data_type == "d" and isinstance(cell.value, date | time):
                     dated.add(at)
+        if dated and (options.date_format or "").startswith("%Y-%d"):  # such cells become ISO text
+            raise SourceError(
+                f"Row {line} of the worksheet has a date cell, whose day and month date_format would swap.",
+                next_step="Leave date_format out, or save all the dates as text.",
+            )
         if filled and merged:
             above |= {at: (filled[at], last) for at, last in merges.get(line, ()) if at in filled}
             filled |= {at: text for at, (text, last) in above.items() if line <= last}

@@ -274,6 +274,14 @@ def test_a_decimal_mark_and_a_date_format_hold_in_every_format(local, format):
     assert local.records(TABLE) == [{"n": 1234, "day": date(2024, 2, 1), "at": datetime(2024, 2, 1)}]
 
 
+def test_a_date_format_never_swaps_the_day_and_month_of_a_date_cell(local):
+    save(local, "a.xlsx", workbook(days=[["day"], ["03/02/2024"], [date(2024, 2, 1)]]))
+    with pytest.raises(kit.SourceError, match="would swap"):
+        local.load(TABLE, kit.files("in", types={"day": "date"}, date_format="%Y-%d-%m"))
+    local.load(TABLE, kit.files("in", types={"day": "date"}, date_format="%d/%m/%Y"))
+    assert sorted(local.rows(TABLE)) == [(date(2024, 2, 1),), (date(2024, 2, 3),)]
+
+
 def test_json_takes_a_mark_for_its_text_only_and_clear_dates_without_a_format(local):
     local.write("in/a.json", '[{"p": {"n": 1.234}, "day": "31.01.2024"}, {"p": {"n": "1.234"}, "day": null}]')
     local.load(TABLE, kit.files("in", types={"p.n": "float64", "day": "date"}, decimal=","))
