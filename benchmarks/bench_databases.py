@@ -85,13 +85,18 @@ def run(work, scale):
             url = fill(address, count)
             ours = measure(sys.executable, PROGRAMS / "databases_kit.py", url, cwd=folders[0])
             peer = measure(python, PROGRAMS / "databases_dlt.py", url, cwd=folders[1])
+            bare = nested and measure(sys.executable, PROGRAMS / "databases_pymongo.py", url, cwd=work)
         for folder in folders:
             verify(folder, count, nested)
+        title = f"{count:,} {name} {'documents' if nested else 'rows'}, merged by key"
         yield Result(
-            f"{count:,} {name} {'documents' if nested else 'rows'}, merged by key",
+            title,
             ours,
             f"dlt with {'PyMongoArrow' if nested else 'connectorx'}",
             peer,
             speedup,
             max_megabytes=peer.megabytes / 2 if name == "PostgreSQL" else None,
         )
+        if bare:
+            assert int(bare.output) == count, bare.output
+            yield Result(f"{title}, beside the driver", ours, "PyMongo, only reading", bare, 1 / 1.2)
