@@ -69,4 +69,7 @@ def run(work, scale):
     yield beside_dlt(f"REST: {records} with drop, add and a cursor", "shaped", 4, pages=pages)
     # A record of 200 columns is ten times as large, so a tenth as many make as many bytes.
     few = max(1, pages // 10)
-    yield beside_dlt(f"REST: {few * PAGE:,} records of 200 columns", "wide", 4, pages=few)
+    yield (wide := beside_dlt(f"REST: {few * PAGE:,} records of 200 columns", "wide", 4, pages=few))
+    if scale <= 1:
+        title, larger = "REST: twenty times as many of 200 columns", load("kit", "wide", work, few * 20)
+        yield Result(title, larger, "a twentieth of it", wide.kit, 1 / 22, 2 * wide.kit.megabytes)

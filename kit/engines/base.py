@@ -100,6 +100,10 @@ class Warehouse(ABC):
         """Inside, a query's rows may be kept in any order."""
         return nullcontext()
 
+    def copying(self, rows: int, columns: int) -> AbstractContextManager[Any]:
+        """Inside, an INSERT copies so many rows from a plain scan."""
+        return nullcontext()
+
     @abstractmethod
     def release(self, relations: Iterable[str]) -> None:
         """Drop work relations."""

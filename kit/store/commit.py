@@ -254,10 +254,11 @@ class Commit:
                 f"DELETE FROM {table} AS o USING {change.delta} AS d WHERE {change.matches('o')} AND d.kit_old > 0"
             )
         if change.inserted or change.updated:
-            warehouse.rows(
-                f"INSERT INTO {table} ({sql.names([*wide, COMMIT])}) "
-                f"SELECT {sql.names(wide)}, {commit} FROM {change.added()} AS added"
-            )
+            with nullcontext() if change.delta else warehouse.copying(change.inserted, len(wide)):
+                warehouse.rows(
+                    f"INSERT INTO {table} ({sql.names([*wide, COMMIT])}) "
+                    f"SELECT {sql.names(wide)}, {commit} FROM {change.added()} AS added"
+                )
         last_logged = commit if change.updated or change.deleted else stored.changed if stored else 0
         if stored and min(horizon, last_logged) > stored.horizon and undo in catalog.shapes:
             warehouse.rows(f"DELETE FROM {sql.table(undo)} WHERE {sql.name(REMOVED)} <= {horizon}")

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 CATALOG = "kit_warehouse"
 ROW_GROUP = 122_880  # the rows that DuckDB stores together
+WIDE_COLUMNS, WIDE_CELLS = 100, 2**24
 _STORAGE = "(STORAGE_VERSION 'v1.5.0')"  # DuckDB 1.5 cannot open a file in DuckDB 2's own format
 _DIALECT = DuckDBDialect()
 _TYPES = {name: type_ for type_, name in _DIALECT.type_names.items()}
@@ -288,6 +289,27 @@ class DuckDBWarehouse(Warehouse):
             finally:
                 self.connection.execute("RESET preserve_insertion_order")
 
+    @contextmanager
+    def copying(self, rows: int, columns: int) -> Iterator[None]:
+        """DuckDB keeps each block that it writes in memory, up to its limit, and wide rows soon fill that.
+        A copy needs about half a megabyte for each column and thread."""
+        if self.target.memory_limit or columns < WIDE_COLUMNS or rows * columns < WIDE_CELLS:
+            yield
+            return
+        # The limit is global, and a connection of its own can restore it after the transaction has failed.
+        with self.hold(), self._errors(), self.connection.cursor() as settings:
+            [(usual, threads, used)] = settings.execute(
+                "SELECT current_setting('memory_limit'), current_setting('threads'), "
+                "SUM(memory_usage_bytes) FROM duckdb_memory()"
+            ).fetchall()
+            needed = used + max(threads * columns, 400) * 2**20
+            try:
+                if needed < _gibibytes(usual) * 2**30:
+                    settings.execute(f"SET memory_limit = '{needed}B'")
+                yield
+            finally:
+                settings.execute(f"SET memory_limit = '{usual}'")
+
     def _create(self, kind: str, select: str) -> str:
         relation = f'{_WORK}{next(self._numbers)}"'
         try:
@@ -317,9 +339,14 @@ def _default_memory_limit(connection: duckdb.DuckDBPyConnection) -> str:
     """Work tables spill to disk only past the limit. DuckDB's own is 80% of the machine's memory,
     which two stages at once would overrun: take 30% of that, but no less than 1 GiB where there is one."""
     [(shown,)] = connection.execute("SELECT current_setting('memory_limit')").fetchall()
-    number, unit = shown.split()
-    gib = float(number) * {"GiB": 1, "TiB": 1024}.get(unit, 0)
+    gib = _gibibytes(shown)
     return f"{max(1, 0.3 * gib):.1f} GiB" if gib > 1 else shown
+
+
+def _gibibytes(shown: str) -> float:
+    """0 for less than one."""
+    number, unit = shown.split()
+    return float(number) * {"GiB": 1, "TiB": 1024}.get(unit, 0)
 
 
 def _stored_type(name: str) -> str:

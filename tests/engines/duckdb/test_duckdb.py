@@ -82,6 +82,21 @@ def test_shapes_follow_each_change_inside_one_hold(warehouse):
         assert warehouse.shapes() == before
 
 
+def test_a_wide_copy_lowers_the_memory_limit_until_it_ends_or_fails(local):
+    warehouse, limit = kit.connect().warehouse, "SELECT current_setting('memory_limit')"
+    warehouse.rows("SET threads = 2")
+    usual = warehouse.value(limit)
+    with (
+        pytest.raises(kit.WarehouseError, match="stop"),
+        warehouse.transaction(),
+        warehouse.copying(10**6, 200),
+    ):
+        assert warehouse.value(limit).endswith("MiB")
+        warehouse.rows("SELECT error('stop')")
+
+    assert warehouse.value(limit) == usual
+
+
 def test_a_work_table_larger_than_the_memory_limit_spills(local):
     local.configure_target(memory_limit="40MB")
     warehouse = kit.connect().warehouse
