@@ -33,6 +33,10 @@ class CommitUnknownError(WarehouseError):
     """COMMIT was sent and no answer came. The warehouse connects again on its next use."""
 
 
+class TryAgainError(WarehouseError):
+    """The transaction failed only for an economy that the warehouse has now given up."""
+
+
 class Warehouse(ABC):
     """Every failure is a WarehouseError. A work relation is SQL text that can follow FROM and take an
     alias; it belongs to this object, and goes with `release`, with `close`, or after a crash."""
@@ -101,7 +105,7 @@ class Warehouse(ABC):
         return nullcontext()
 
     def copying(self, rows: int, columns: int) -> AbstractContextManager[Any]:
-        """Inside, an INSERT copies so many rows from a plain scan."""
+        """Inside, an INSERT copies so many rows from a plain scan. It may raise TryAgainError."""
         return nullcontext()
 
     @abstractmethod

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 import msgspec
 
-from kit.engines.base import CommitUnknownError, Shape, Warehouse, physical
+from kit.engines.base import CommitUnknownError, Shape, TryAgainError, Warehouse, physical
 from kit.engines.catalog import (
     COMMITS,
     FORMAT,
@@ -72,6 +72,8 @@ class Commit:
                     self._tidy(catalog, commit)
         except CommitUnknownError as error:
             return self._find_out(error)
+        except TryAgainError:
+            return self.apply()
         except KitError as error:
             error.state = error.state or UNCHANGED
             error.next_step = error.next_step or "Run the stage again once the cause is mended."

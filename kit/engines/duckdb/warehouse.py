@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import duckdb
 import msgspec
 
-from kit.engines.base import CommitUnknownError, Shape, Warehouse
+from kit.engines.base import CommitUnknownError, Shape, TryAgainError, Warehouse
 from kit.engines.duckdb.dialect import SORTED_JSON, DuckDBDialect
 from kit.engines.duckdb.file import DatabaseFile
 from kit.engines.failures import row_error
@@ -26,7 +26,8 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 CATALOG = "kit_warehouse"
 ROW_GROUP = 122_880  # the rows that DuckDB stores together
-WIDE_COLUMNS, WIDE_CELLS = 100, 2**24
+WIDE_COLUMNS, WIDE_CELLS = 100, 2**24  # a copy of at least so many runs under a lower memory limit
+COPY_BYTES, COLUMN_BYTES = 400 * 2**20, 2**20  # that limit at its least, and for each column and thread
 _STORAGE = "(STORAGE_VERSION 'v1.5.0')"  # DuckDB 1.5 cannot open a file in DuckDB 2's own format
 _DIALECT = DuckDBDialect()
 _TYPES = {name: type_ for type_, name in _DIALECT.type_names.items()}
@@ -70,7 +71,7 @@ class DuckDBWarehouse(Warehouse):
         self._holder: int | None = None  # the thread for which the file is attached
         self._writable = self._compares_json = self._in_transaction = False
         self._shapes: dict[str, Shape] | None = None  # kept while the file is attached
-        self._numbers = count(1)
+        self._numbers, self._limits_copies = count(1), not target.memory_limit
 
     @property
     def identity(self) -> Path:
@@ -292,8 +293,8 @@ class DuckDBWarehouse(Warehouse):
     @contextmanager
     def copying(self, rows: int, columns: int) -> Iterator[None]:
         """DuckDB keeps each block that it writes in memory, up to its limit, and wide rows soon fill that.
-        A copy needs about half a megabyte for each column and thread."""
-        if self.target.memory_limit or columns < WIDE_COLUMNS or rows * columns < WIDE_CELLS:
+        Most copies need about half a megabyte for each column and thread."""
+        if not self._limits_copies or columns < WIDE_COLUMNS or rows * columns < WIDE_CELLS:
             yield
             return
         # The limit is global, and a connection of its own can restore it after the transaction has failed.
@@ -302,11 +303,17 @@ class DuckDBWarehouse(Warehouse):
                 "SELECT current_setting('memory_limit'), current_setting('threads'), "
                 "SUM(memory_usage_bytes) FROM duckdb_memory()"
             ).fetchall()
-            needed = used + max(threads * columns, 400) * 2**20
+            needed = used + max(threads * columns * COLUMN_BYTES, COPY_BYTES)
             try:
                 if needed < _gibibytes(usual) * 2**30:
-                    settings.execute(f"SET memory_limit = '{needed}B'")
+                    with suppress(duckdb.OutOfMemoryException):
+                        settings.execute(f"SET memory_limit = '{needed}B'")
                 yield
+            except WarehouseError as error:
+                if not isinstance(error.__context__, duckdb.OutOfMemoryException):
+                    raise
+                self._limits_copies = False
+                raise TryAgainError(error.cause) from None
             finally:
                 settings.execute(f"SET memory_limit = '{usual}'")
 

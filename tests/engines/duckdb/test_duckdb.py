@@ -97,6 +97,16 @@ def test_a_wide_copy_lowers_the_memory_limit_until_it_ends_or_fails(local):
     assert warehouse.value(limit) == usual
 
 
+def test_a_copy_that_needs_more_than_the_lower_limit_is_published_under_the_usual_one(local, monkeypatch):
+    for name, value in {"WIDE_COLUMNS": 0, "WIDE_CELLS": 0, "COPY_BYTES": 2**20, "COLUMN_BYTES": 1}.items():
+        monkeypatch.setattr(module, name, value)
+    stage = kit.stage("raw/t")
+    stage.load("raw.t", ({"id": id, "text": str(id) * 200} for id in range(20000)), key="id")
+
+    assert stage.publish().tables["raw.t"].inserted == kit.connect().table("raw.t").count().execute() == 20000
+    assert not stage.warehouse._limits_copies
+
+
 def test_a_work_table_larger_than_the_memory_limit_spills(local):
     local.configure_target(memory_limit="40MB")
     warehouse = kit.connect().warehouse
