@@ -2,9 +2,11 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from kit.engines.base import Warehouse
 
@@ -34,19 +36,43 @@ def json_fields(warehouse: Warehouse, select: str, column: str) -> tuple[list[Fi
     sql, name = warehouse.dialect, warehouse.dialect.name(column)
     texts = f"SELECT {sql.json_source(name)} AS doc FROM ({select}) AS t WHERE {name} IS NOT NULL"
     distinct = f"SELECT doc, COUNT(*) AS copies FROM ({texts} LIMIT {DOCUMENTS}) AS d GROUP BY doc"
-    layouts = Counter[frozenset[tuple[Path, type]]]()
+    layouts, places = Counter[Hashable](), dict[Hashable, set[tuple[Path, type]]]()
     for batch in warehouse.batches(distinct):
         for text, copies in zip(*batch.to_pydict().values(), strict=True):
-            layouts[frozenset(_places(json.loads(text), (column,)))] += int(copies)
+            layout = _layout(document := _decode(text))
+            if layout not in places:
+                places[layout] = set(_places(document, (column,)))
+            layouts[layout] += int(copies)
     rows, kinds = Counter[Path](), defaultdict[Path, set[str]](set)
     for layout, copies in layouts.items():
-        rows.update({path: copies for path, _ in layout})
-        for path, kind in layout:
+        rows.update({path: copies for path, _ in places[layout]})
+        for path, kind in places[layout]:
             kinds[path].add(_TYPES[kind])
     kept = sorted(sorted(rows, key=lambda path: (-rows[path], path))[:FIELDS])
     notes = [f"{column}: fields were counted in {DOCUMENTS:,} rows only."] * (layouts.total() == DOCUMENTS)
     notes += [f"{column}: these are the commonest {FIELDS} of {len(rows):,} fields."] * (len(rows) > FIELDS)
     return [Field(_spelt(path), " or ".join(sorted(kinds[path])), rows[path]) for path in kept], notes
+
+
+def _decode(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError:  # the slower parser also takes NaN and half a surrogate pair
+        return json.loads(text)
+
+
+def _layout(value: Any, depth: int = 0) -> Hashable:
+    """Equal for documents that have the same fields and types, and far quicker to find than their paths."""
+    kind: Any = type(value)
+    if kind is not dict and kind is not list:
+        return kind
+    if depth > 50:
+        return object()
+    items = value.values() if kind is dict else value
+    inner: tuple[Hashable, ...] = tuple(map(type, items))
+    if dict in inner or list in inner:
+        inner = tuple([_layout(item, depth + 1) for item in items])
+    return (tuple(value), inner) if kind is dict else frozenset(inner)
 
 
 def _places(document: Any, root: Path) -> Iterator[tuple[Path, type]]:

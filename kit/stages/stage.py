@@ -447,12 +447,10 @@ def stage(
 
 def _built_on(drafted: Drafted, earlier: Drafted) -> Drafted:
     """A draft that is made from the one that it replaces also depends on all that that one did."""
-    pending, (write, *others) = drafted.pending, drafted.pending.writes
-    entry = partial(through_draft, earlier=earlier.pending.entry)
-    writes = [replace(write, entry=entry(write.entry)), *others]
+    entry = through_draft(drafted.pending.entry, earlier.pending.entry)
     return replace(
         drafted,
-        pending=replace(pending, entry=entry(pending.entry), writes=writes),
+        pending=drafted.pending.with_entry(query=entry.query, reads=entry.reads),
         inputs={**drafted.inputs, **earlier.inputs},
         shapes={**drafted.shapes, **earlier.shapes},
     )

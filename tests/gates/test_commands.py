@@ -107,6 +107,7 @@ def test_data_docs_show_runs_and_the_check_with_values_as_text_and_no_id(local):
     assert done.returncode == 0 and str(site / "index.html") in done.stdout
     results = [page.read_text("utf-8") for page in (site / "validations").rglob("*.html")]
     assert len(results) == 2 and all("&#60;img src=x" in page and "must belong" in page for page in results)
+    assert all("<title>test: Data Docs</title>" in page for page in results)
     index = (site / "index.html").read_text("utf-8")
     assert "<h1>test: Data Docs" in index and "<script" not in index
     assert [(site / link).is_file() for link in re.findall('href="(.*?)"', index)] == [True] * 3

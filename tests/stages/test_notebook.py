@@ -74,13 +74,14 @@ def test_mistakes_and_interrupts_are_told_in_a_few_lines(local):
         "t.to_panda()",
         "t.order_by(col.points.desc()).head(7)",
         "t.points.sum()",
+        "t.points.desc()",
         "import ibis\nibis.memtable({'a': [1]})",
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     NotebookClient(notebook, allow_errors=True, timeout=100).execute()
 
-    *mistyped, interrupted, other, checked, again = (cell.outputs[0] for cell in notebook.cells[2:-4])
-    method, top, total, foreign = (cell.outputs[0] for cell in notebook.cells[-4:])
+    *mistyped, interrupted, other, checked, again = (cell.outputs[0] for cell in notebook.cells[2:-5])
+    method, top, total, sort_key, foreign = (cell.outputs[0] for cell in notebook.cells[-5:])
     for output in mistyped:
         assert len(output.traceback) == 2
         assert "Did you mean points?" in output.traceback[1]
@@ -92,11 +93,12 @@ def test_mistakes_and_interrupts_are_told_in_a_few_lines(local):
     assert "Did you mean to_pandas?" in method.traceback[1]
     assert re.findall(r">(\d+)</td>", top.data["text/html"]) == [str(n) for n in range(29, 22, -1)]
     assert ">435</td>" in total.data["text/html"]
+    assert sort_key.output_type == "execute_result"
     assert "InMemoryTable" in foreign.data["text/plain"]
 
 
-def test_a_mistyped_column_in_sql_suggests_the_nearest(local):
-    local.load("raw.orders", [{"id": 1, "points": 2}], key="id")
+def test_a_mistyped_column_in_sql_suggests_the_nearest(project):
+    project.load("raw.orders", [{"id": 1, "points": 2}], key="id")
 
     with pytest.raises(kit.KitError, match="Did you mean points"):
         kit.connect().sql("select b.pionts from raw.orders a join raw.orders b using (id)")
