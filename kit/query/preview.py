@@ -50,9 +50,8 @@ def _expression_bundle(expr: ibis.Expr) -> Any:
     tables = expr.op().find((ops.DatabaseTable, ops.SQLQueryResult))
     ours = {table.source.name for table in tables} == {"kit"}
     if ours and not (isinstance(expr, Table) or ibis.options.interactive):
-        with suppress(
-            Exception
-        ):  # a sort key or an open parameter has no rows, and each fails in its own way
+        # A sort key or an open parameter has no rows, and each fails in its own way.
+        with suppress(Exception):
             return _bundle(expr.as_table(), ())
     return expr._repr_mimebundle_(None, None)
 

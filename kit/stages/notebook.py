@@ -76,9 +76,8 @@ def _no_column(error: BaseException) -> list[str]:
         if "did you mean" in str(error):  # Ibis knows the method that was meant
             return [str(error)]
         name, columns = error.name or "", error.obj.columns
-        if (meant := get_close_matches(name, [*columns, *dir(ibis.Table)], 1, 0.8)) and meant[
-            0
-        ] not in columns:
+        meant = get_close_matches(name, [*columns, *dir(ibis.Table)], 1, 0.8)
+        if meant and meant[0] not in columns:
             return [f"The table has no column or method {name!r}. Did you mean {meant[0]}?"]
     elif found := _NO_COLUMN.search(str(error)):
         name, columns = found[1], re.findall(r"'(.*?)'", found[2])
