@@ -225,9 +225,8 @@ class Spool:
 
     def _write_file(self, table: pa.Table) -> None:
         self._files.append(self.folder / f"{len(self._files)}.parquet")
-        pq.write_table(
-            table, self._files[-1], use_dictionary=False, write_statistics=False, store_schema=False
-        )
+        plain = {"use_dictionary": False, "write_statistics": False, "store_schema": False}
+        pq.write_table(table, self._files[-1], compression="lz4", **plain)
 
 
 def _has_no_nan(type_: str) -> bool:

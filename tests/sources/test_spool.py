@@ -246,3 +246,12 @@ def test_a_nested_nan_is_told_from_a_nested_null(local):
     local.load("raw.t", [{"o": {"a": None, "b": float("nan")}}, {"o": {"a": None, "b": 1.5}}])
 
     assert sorted(str(o["b"]) for (o,) in local.rows("raw.t") if o["a"] is None) == ["1.5", "NaN"]
+
+
+def test_wide_records_keep_their_values_when_split_in_runs(spooled, monkeypatch):
+    monkeypatch.setattr("kit.sources.batch.RUN_CELLS", 40)
+    rows = [{f"c{at}": row * at for at in range(40) if (row + at) % 7} for row in range(100)]
+    rows[-1]["late"] = 1
+    found = spooled(*(json.dumps(part) for part in (rows[:7], rows[7:60], rows[60:])))
+
+    assert found == {name: ("int64", [row.get(name) for row in rows]) for name in set().union(*rows)}
