@@ -62,6 +62,7 @@ class TableEntry(CatalogEntry, frozen=True, kw_only=True, tag="table"):
     horizon: int = 0  # the earliest commit whose rows can still be read
     key: tuple[str, ...] = ()
     order: str | None = None  # the column whose lower values never overwrite higher ones
+    cursor: str | None = None  # the column that its source's cursor follows, and `_kit_cursor` copies
     rows: int = 0
     allow_empty: bool = False
     transient: bool = False

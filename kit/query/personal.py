@@ -6,11 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from kit.engines.catalog import Catalog, side_table
-from kit.engines.entries import CatalogEntry
+from kit.engines.entries import CatalogEntry, TableEntry
 from kit.engines.failures import in_full
 from kit.project.errors import ConfigError, GateError, KitError, SourceError, WarehouseError, nearest
 from kit.project.secrets import MASK
-from kit.values.names import COMMIT, PREFIX, REASON
+from kit.sources.naming import Names
+from kit.values import types
+from kit.values.names import COMMIT, ORDER, PREFIX, REASON
 
 ANY = "*"  # as a column: some column of that table, which lineage cannot name
 HIDDEN = "Values are hidden, as they may be personal."
@@ -119,7 +121,7 @@ class Marks:
             if entry and entry.kind == "view" and ANY in origins:  # it has no rows of its own to mask
                 reads = entry.query.reads if entry.query else entry.reads
                 found = {f"{name}.{c}" for name in reads for c in self.catalog.shapes.get(name, ())}
-            waiting += found
+            waiting += [*found, *(f"{table}.{name}" for name in _copies(entry, column))]
         return marked
 
     def _entry(self, table: str) -> CatalogEntry | None:
@@ -186,6 +188,21 @@ def earlier_origins(stored: CatalogEntry | None, entry: CatalogEntry) -> dict[st
     now, once = origins_of(entry), _union(stored.earlier, origins_of(stored)) if stored else {}
     gone = {name: [o for o in origins if o not in now.get(name, ())] for name, origins in once.items()}
     return {name: origins for name, origins in gone.items() if origins}
+
+
+def _copies(entry: CatalogEntry | None, column: str) -> Iterator[str]:
+    """The columns in which a load repeats another's values: a cursor's typed copy, and JSON beside a field
+    of it that was given a column of its own."""
+    if not isinstance(entry, TableEntry):
+        return
+    if column == entry.cursor and ORDER in entry.shape:
+        yield ORDER
+    holders = {one.field: one.name for one in entry.columns if one.field and one.type == types.JSON}
+    for one in entry.columns:
+        others = holders.keys() - {one.field}
+        place = Names().locate(one.field, others) if one.field and others else None
+        if place and place[1] and column in (pair := (one.name, holders[place[0]])):
+            yield from pair
 
 
 def _union(one: dict[str, list[str]], other: dict[str, list[str]]) -> dict[str, list[str]]:

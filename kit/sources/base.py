@@ -68,6 +68,7 @@ class Extract:
     # The column by which a lower value never overwrites a higher one. Where the field itself does not
     # sort (times as text), the source adds a typed `_kit_cursor` column and names that.
     order: str | None = None
+    cursor: str | None = None  # the column that its cursor follows; "" where it reads under a parent's cursor
     order_limit: Any = None  # a stored `order` above this, such as one dated in the future, holds no row back
     # The `_kit_seq` at which each page or query starts. Each `_kit_file` is a part of its own too.
     parts: Sequence[int] = ()

@@ -10,6 +10,8 @@ from kit.engines.entries import TableEntry, update
 from kit.engines.slices import Groups, Whole
 from kit.project.context import Notice
 from kit.project.errors import ConfigError, GateError, SourceError
+from kit.project.secrets import MASK
+from kit.query.personal import Marks
 from kit.sources.base import Extract, Reading, Source
 from kit.stages.drafts import Drafted, Drafting
 from kit.stages.drift import refuse_if_read, vanished_columns
@@ -95,7 +97,11 @@ def _draft(
             exact_types=extract.declared if isinstance(slice_, Whole) else (),
         )
         entry = update(
-            entry, state=extract.state, order=extract.order, keys_overlap=overlap or extract.keys_overlap
+            entry,
+            state=extract.state,
+            cursor=extract.cursor or None,
+            order=extract.order,
+            keys_overlap=overlap or extract.keys_overlap,
         )
         if stored:
             entry = update(entry, vanished=vanished_columns(drafting.catalog, stored, draft, extract))
@@ -119,6 +125,8 @@ def _draft(
         parents = (name for name, other in workspace.drafts.items() if other.source is extract.parent)
         if extract.parent and (parent := next(parents, None)):
             extract = replace(extract, receipt=update(extract.receipt, parent=parent))
+    pending = pending.with_entry(columns=pending.layout.columns)  # marks follow their fields
+    extract = _masked_cursors(extract, workspace.marks(drafting.catalog), pending.entry)
     doubts = (Notice("warning", table, message) for message in _doubts_about_types(extract, pending.layout))
     return Drafted(pending, drafting.work, [*extract.notices, *doubts], source, extract, mode)
 
@@ -171,6 +179,17 @@ def _take_in(drafting: Drafting, extract: Extract) -> str:
         return f"({extract.select})"
     shape = {column.name: column.type for column in extract.columns} | {SEQUENCE: types.INTEGER}
     return drafting.catalog.warehouse.ingest(extract.select, shape)
+
+
+def _masked_cursors(extract: Extract, marks: Marks, entry: TableEntry) -> Extract:
+    """A parent's records may be stored in any table, so its cursor counts as personal where anything does."""
+    marks.drafts[entry.name] = entry
+    if not (
+        marks.hidden(entry.name, [extract.cursor]) if extract.cursor else extract.cursor == "" and marks.given
+    ):
+        return extract
+    shown = (name for name in ("cursor_before", "cursor_after") if getattr(extract.receipt, name) is not None)
+    return replace(extract, receipt=update(extract.receipt, **dict.fromkeys(shown, MASK)))
 
 
 def _keys_overlapped(stored: TableEntry | None) -> bool:

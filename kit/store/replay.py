@@ -61,6 +61,7 @@ def replay_loads(store: Store, files: Sequence[Entry], reading: Reading) -> Extr
         columns=table.columns,
         key=table.key,
         order=table.order,
+        cursor=table.cursor,
         state=table.state,
         keys_overlap=table.keys_overlap,
         receipt=TableReceipt(received=count, source=str(store.location)),

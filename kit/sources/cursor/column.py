@@ -45,7 +45,7 @@ def order_by(
         value, type_ = f"CAST(make_timestamp({microseconds}) AS TIMESTAMPTZ)", types.INSTANT
     else:
         value, type_, unreadable = _from_text(extract, f"CAST({name} AS VARCHAR)", format, folder, parse)
-    extract.order = column.name
+    extract.order = extract.cursor = column.name
     if copy or type_ != column.type:
         extract.select = f"SELECT *, CAST({value} AS {SQL.type(type_)}) AS {ORDER} FROM ({extract.select})"
         extract.columns, extract.order = [*extract.columns, Column(ORDER, type_, own(ORDER))], ORDER

@@ -156,7 +156,7 @@ class WindowPlan:
         self._sample = value if self._sample is None else self._sample
         if isinstance(value, datetime) != isinstance(self._sample, datetime | timedelta):
             raise SourceError(
-                f"The cursor mixes times and numbers: {points.save(value)} and {points.save(self._sample)}.",
+                f"The cursor mixes times and numbers: '{points.save(value)}' and '{points.save(self._sample)}'.",
                 next_step='For epochs, set format="epoch". If the field changed, reset the cursor.',
             )
 

@@ -66,7 +66,7 @@ def _extract(stream: Endpoint, session: Session, new_reader: Callable[[], Reader
             f"{cause}, so no row of {reading.table} can be deleted.",
             next_step="Run again later, or leave such parents out with `parent_where`.",
         )
-    return spool.finish(
+    extract = spool.finish(
         order=ORDER if reader.field else None,
         order_limit=min(filter(None, (plan.order_limit for plan in reader.plans.values())), default=None),
         parts=parts,
@@ -80,6 +80,8 @@ def _extract(stream: Endpoint, session: Session, new_reader: Callable[[], Reader
         notices=[Notice(kind, reading.table, scrub(message)) for message, kind in notices.items()],
         parent=stream.parent if isinstance(stream.parent, Source) else None,
     )
+    extract.cursor = (reader.field and spool.column(reader.field)) if reader.cursor else ""
+    return extract
 
 
 def open_spool(reader: Reader) -> Spool:
