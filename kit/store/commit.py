@@ -1,6 +1,6 @@
 """Committing: DDL that widens, the one transaction, and DDL that tidies up."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -122,7 +122,7 @@ class Commit:
         commit = self._look_up()
         if commit is not None and not self.warehouse.transactional_ddl:
             catalog = Catalog.read(self.warehouse)
-            if all(catalog.entries[name].commit == commit for name in self._expected()):
+            if _are_at(catalog, self._expected(), commit):
                 self._tidy(catalog, commit)
         return commit
 
@@ -283,8 +283,7 @@ class Commit:
 
     def _tidy(self, catalog: Catalog, commit: int) -> None:
         def still_ours() -> None:
-            now = Catalog.read(self.warehouse).entries
-            if any(now[write.entry.name].commit != commit for write in self.writes):
+            if not _are_at(Catalog.read(self.warehouse), [write.entry.name for write in self.writes], commit):
                 raise ConflictError("A later run has published these tables, and tidies them itself.")
 
         def reshape(shape_of: Callable[[Layout], Shape]) -> None:
@@ -320,6 +319,11 @@ def _after(commit: int) -> Iterator[None]:
             f"The rows and cursors were published as commit {commit}; views or columns are not yet tidied."
         )
         raise
+
+
+def _are_at(catalog: Catalog, names: Iterable[str], commit: int) -> bool:
+    """Whether nobody has published or dropped any of them since that commit."""
+    return all(name in catalog.entries and catalog.entries[name].commit == commit for name in names)
 
 
 def _stamped(catalog: Catalog, entry: CatalogEntry, commit: int) -> CatalogEntry:
