@@ -1,7 +1,7 @@
 """A plan's copies are zero-copy clones in the scratch schema of the target's database."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -49,8 +49,10 @@ class SnowflakeOverlay(Overlay, SnowflakeWarehouse):
         if schema in (SCRATCH, "_kit"):  # work tables are temporary tables in _kit
             super().create_schema(schema)
 
-    def ahead(self, sql: str) -> AbstractContextManager[Any]:
-        return super().ahead(self._redirected(sql))
+    @contextmanager
+    def ahead(self, sql: str) -> Iterator[None]:
+        with super().ahead(self._redirected(sql)):
+            yield
 
     def _probes(self, schemas: set[str]) -> dict[str, str]:
         """A plan can make no table in the target's schemas, and writes nothing back to them."""

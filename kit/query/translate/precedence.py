@@ -16,7 +16,7 @@ from sqlglot.tokens import Token, TokenType
 from kit.query.translate.nodes import Node
 
 _NOT, _IS = 0, 1
-_RANKS = {
+_RANKS: dict[type, int] = {
     **dict.fromkeys((exp.Is, exp.NullSafeEQ, exp.NullSafeNEQ), _IS),
     **dict.fromkeys((exp.EQ, exp.NEQ, exp.LT, exp.LTE, exp.GT, exp.GTE), 2),
     **dict.fromkeys((exp.Between, exp.In, exp.Like, exp.ILike, exp.Glob, exp.SimilarTo), 3),
@@ -55,7 +55,7 @@ def double_prefix_nots(tokens: list[Token]) -> list[Token]:
 
 def rank_tests(statement: Node, dialect: str) -> Node:
     """Nest each run of tests as DuckDB does. In Snowflake SQL, mark a run that could be read in two ways."""
-    holder = exp.Paren(this=statement)
+    holder: Node = exp.Paren(this=statement)
     for first in reversed([node for node in holder.find_all(*_TESTS, bfs=False) if not _continues(node)]):
         run = deque(_in_order(first))
         if len(run) <= 3 and type(first) is not exp.Not:
