@@ -11,6 +11,7 @@ from typer import Argument, Option
 from kit.cli.app import TargetOption, app
 from kit.cli.runs import ParamOption, _params
 from kit.project.errors import ConfigError
+from kit.project.system import collector_paused
 
 
 @app.command()
@@ -28,8 +29,9 @@ def plan(
 
     It exits 1 if a stage or a gate would fail, and 3 if a stage could not be planned.
     """
-    from kit.admin.plan import plan
-    from kit.display.blocks import show
+    with collector_paused():
+        from kit.admin.plan import plan
+        from kit.display.blocks import show
 
     atexit.register(gc.freeze)  # a last collection would only delay the exit
     review = plan(*stages or (), target=target, params=_params(param), rows=rows)

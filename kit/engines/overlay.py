@@ -182,11 +182,12 @@ class Overlay(Warehouse):
         self, altered: Mapping[str, Collection[str]], compared: Mapping[str, Shape]
     ) -> list[str]:
         """The same refusals as in a run. A copy has its table's policies, and is probed in its place."""
-        for table in compared:
-            self._make_copy(table)
+        if originals := compared.keys() - self.copies:  # their rows may be unchanged, so copy only to probe
+            for table in super().check_policies(dict.fromkeys(originals, ()), {}):
+                self._make_copy(table)
         super().check_policies(
             {self._place(name) if name in self.copies else name: lost for name, lost in altered.items()},
-            {self._place(name): shape for name, shape in compared.items()},
+            {self._place(name): shape for name, shape in compared.items() if name in self.copies},
         )
         return []
 

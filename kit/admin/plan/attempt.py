@@ -52,9 +52,13 @@ def attempt(
                 PlanDispatcher(selection, record, processes, stop).run()
         if stop.reason:
             raise KitError(stop.reason.message, "The plan changed nothing.")
-        last = gates.judge_deferred(connection, selection.checked(record)).results if record.stages else {}
-        result = review_stages(connection, selection, record, last, rows)
-        return result, overlay.changed_in_target(before.head) & selection.used_by(*record.stages.values())
+        with overlay.hold():
+            last = (
+                gates.judge_deferred(connection, selection.checked(record)).results if record.stages else {}
+            )
+            result = review_stages(connection, selection, record, last, rows)
+            moved = overlay.changed_in_target(before.head)
+        return result, moved & selection.used_by(*record.stages.values())
 
 
 @contextmanager

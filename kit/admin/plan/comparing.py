@@ -57,13 +57,12 @@ def review_stages(
                 StagePlan("checked", reason) if only_suites else StagePlan("not planned", reason, allow)
             )
     _follow_unplanned(plan, selection, after)
-    with connection.warehouse.hold():
-        for table in after.tables():
-            redefined = after.view(table) and after.changed_since(table, before.head)
-            receipt = receipts.get(table, TableReceipt())
-            if redefined or has_effect(receipt) or table not in before.entries:
-                found = Comparison(before, after, table).result(receipt, rows)
-                plan.tables |= {table: found} if found.differs else {}
+    for table in after.tables():
+        redefined = after.view(table) and after.changed_since(table, before.head)
+        receipt = receipts.get(table, TableReceipt())
+        if redefined or has_effect(receipt) or table not in before.entries:
+            found = Comparison(before, after, table).result(receipt, rows)
+            plan.tables |= {table: found} if found.differs else {}
     for table, result in (*results.items(), *last.items()):
         if plan.gates.get(table, "passed") == "passed" or result["meta"]["blocks"]:
             plan.gates[table] = result_status(result)
