@@ -16,7 +16,8 @@ from kit.values.names import COMMIT, ORDER, PREFIX, REASON
 
 ANY = "*"  # as a column: some column of that table, which lineage cannot name
 HIDDEN = "Values are hidden, as they may be personal."
-_QUOTED = re.compile(r"""(?<=holds ).*(?=, which|, a time)|(?<!\w)b?(["']).*\1""", re.DOTALL)
+# A quoted value, or the query of a URL, which may hold a cursor's position.
+_QUOTED = re.compile(r"""(?<=\S\?)\S+=\S*|(?<=holds ).*(?=, which|, a time)|(?<!\w)b?(["']).*\1""", re.DOTALL)
 
 
 class Marks:
@@ -77,8 +78,10 @@ class Marks:
             cause = cause.partition("\n")[0]
         elif isinstance(error, SourceError):
             cause = _QUOTED.sub(MASK, cause).partition("\n")[0]
-        else:  # Arrow's own words about a frame
-            cause = re.sub(r"(?s)(of one type|stored exactly|read as a table): .*", r"\1.", cause)
+        else:  # Arrow's own words about a frame, or the range that a cursor has covered
+            cause = re.sub(
+                r"(?s)(of one type|stored exactly|read as a table|less than \S+ does): .*", r"\1.", cause
+            )
         if cause != error.cause:
             error.cause = f"{cause} {HIDDEN}"
             error.args, error.__cause__, error.__suppress_context__ = (error.cause,), None, True

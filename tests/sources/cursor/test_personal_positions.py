@@ -3,6 +3,7 @@
 import pytest
 
 import kit
+from tests.support import Reply
 
 
 def positions(local, source, table="raw.a"):
@@ -30,6 +31,22 @@ def test_an_apis_position(local, server, marked, field, shown):
 
     assert positions(local, stream) == shown
     assert positions(local, api.stream("a/{parent.id}", parent=stream), "raw.b") == HIDDEN
+
+
+def test_errors_quote_no_position(local, server):
+    local.configure(project={"personal": ["raw.a.n"]})
+    server.routes["/a"] = lambda request: (
+        Reply({}, 400) if "since" in request.query else [{"id": 1, "n": 471100}]
+    )
+    stream, later = (
+        kit.api(server.url).stream("a", key="id", cursor=kit.cursor("n", param="since", start=start))
+        for start in (None, 5)
+    )
+    local.load("raw.a", stream)
+    for source, refresh, cause in ((stream, False, "answered 400"), (later, True, "would cover less")):
+        with pytest.raises(kit.KitError, match=cause) as error:
+            kit.stage("raw/a", full_refresh=refresh).load("raw.a", source)
+        assert "471100" not in str(error.value)
 
 
 def test_a_databases_position(local, sqlite):
