@@ -34,7 +34,7 @@ class CommitUnknownError(WarehouseError):
 
 
 class TryAgainError(WarehouseError):
-    """The transaction failed only for an economy that the warehouse has now given up."""
+    """A statement failed only for an economy that the warehouse has now given up."""
 
 
 class Warehouse(ABC):
@@ -105,7 +105,7 @@ class Warehouse(ABC):
         return nullcontext()
 
     def copying(self, rows: int, columns: int) -> AbstractContextManager[Any]:
-        """Inside, an INSERT copies so many rows from a plain scan. It may raise TryAgainError."""
+        """Inside, one statement copies or compares so many rows. It may raise TryAgainError."""
         return nullcontext()
 
     @abstractmethod

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from kit.engines import is_remote
-from kit.engines.base import Shape
+from kit.engines.base import Shape, TryAgainError
 from kit.engines.catalog import STAMP, Catalog
 from kit.engines.dialect import Dialect
 from kit.engines.entries import TableEntry
@@ -132,7 +132,11 @@ def compute_change(catalog: Catalog, draft: Draft, layout: Layout, count: KeyCou
         change, tally = replace(change, key_proven=False), "SUM(kit_new), 0, SUM(kit_old)"
     else:
         return replace(change, key_proven=False)
-    delta = warehouse.materialize(select)
+    try:
+        with warehouse.copying(min(stored.rows, count.rows), len(wide)):
+            delta = warehouse.materialize(select)
+    except TryAgainError:
+        delta = warehouse.materialize(select)
     inserted, updated, deleted = (int(n or 0) for n in warehouse.rows(f"SELECT {tally} FROM {delta} AS d")[0])
     return replace(change, delta=delta, by_key=by_key, inserted=inserted, updated=updated, deleted=deleted)
 

@@ -292,7 +292,7 @@ class DuckDBWarehouse(Warehouse):
 
     @contextmanager
     def copying(self, rows: int, columns: int) -> Iterator[None]:
-        """DuckDB keeps each block that it writes in memory, up to its limit, and wide rows soon fill that.
+        """DuckDB keeps the blocks that it writes or joins in memory, up to its limit, which wide rows soon fill.
         Most copies need about half a megabyte for each column and thread."""
         if not self._limits_copies or columns < WIDE_COLUMNS or rows * columns < WIDE_CELLS:
             yield

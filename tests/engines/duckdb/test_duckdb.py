@@ -100,11 +100,14 @@ def test_a_wide_copy_lowers_the_memory_limit_until_it_ends_or_fails(local):
 def test_a_copy_that_needs_more_than_the_lower_limit_is_published_under_the_usual_one(local, monkeypatch):
     for name, value in {"WIDE_COLUMNS": 0, "WIDE_CELLS": 0, "COPY_BYTES": 2**20, "COLUMN_BYTES": 1}.items():
         monkeypatch.setattr(module, name, value)
-    stage = kit.stage("raw/t")
-    stage.load("raw.t", ({"id": id, "text": str(id) * 200} for id in range(20000)), key="id")
+    for text, counts in (("a", (20000, 0)), ("b", (0, 20000))):
+        stage = kit.stage("raw/t")
+        stage.load("raw.t", ({"id": id, "text": f"{id}{text}" * 200} for id in range(20000)), key="id")
+        assert stage.warehouse._limits_copies == (text == "a")  # a comparison gave the limit up
+        receipt = stage.publish().tables["raw.t"]
 
-    assert stage.publish().tables["raw.t"].inserted == kit.connect().table("raw.t").count().execute() == 20000
-    assert not stage.warehouse._limits_copies
+        assert (receipt.inserted, receipt.updated) == counts
+        assert not stage.warehouse._limits_copies
 
 
 def test_a_work_table_larger_than_the_memory_limit_spills(local):
