@@ -304,6 +304,18 @@ def test_a_stages_own_statements_do_not_reach_the_target(project):
     assert stored() == before
 
 
+@pytest.mark.slow
+def test_a_plan_refuses_rows_that_a_policy_hides_as_the_run_would(local, snowflake_target):
+    local.configure(targets={"dev": snowflake_target()})
+    build(local, {"staging/orders": ORDERS})
+    admin = kit.connect().warehouse
+    admin.rows("CREATE MASKING POLICY raw.mask AS (v STRING) RETURNS STRING -> '***'")
+    admin.rows("ALTER TABLE staging.orders MODIFY COLUMN shop SET MASKING POLICY raw.mask")
+    model(local, "staging/orders", ORDERS.replace("* 2", "* 3"))
+
+    assert "hides values or rows" in kit.plan(rows=True).stages["staging/orders"].error
+
+
 def test_a_plan_starts_again_when_a_run_changes_what_it_read(local, monkeypatch):
     build(local, {"staging/orders": ORDERS})
     model(local, "staging/orders", ORDERS.replace("* 2", "* 3"))
