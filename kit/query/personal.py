@@ -176,7 +176,7 @@ class Marks:
         first, *later = self.catalog.warehouse.project.layers
         if entry is None:
             return table.partition(".")[0] in (first, *later) and table not in self.catalog.shapes
-        return table.partition(".")[0] in later and not (entry.query or entry.reads)
+        return table.partition(".")[0] in later and not (entry.query or entry.reads.keys() - {table})
 
 
 def origins_of(entry: CatalogEntry) -> dict[str, list[str]]:

@@ -84,7 +84,7 @@ def with_positions(
     """The entry, with all that its rows may have come from, and how far it has followed each feed."""
     reads = dict(entry.reads)
     if not (query and query.traced):
-        reads = workspace.versions(drafting.catalog, workspace.fetched - {entry.name}) | reads
+        reads = workspace.versions(drafting.catalog, workspace.fetched) | reads
         reads |= {feed.table: feed.until for feed in reversed(feeds)}
         followed = {feed.table for feed in feeds}
         others = (drafting.catalog.entries.get(name) for name in reads if name not in followed)

@@ -99,7 +99,7 @@ class Pending:
             schema_changes=change.layout.changes,
             key=list(change.draft.key),
             columns=own_columns(change.layout.shape),
-            reads=sorted(self.entry.reads),
+            reads=sorted(self.entry.reads.keys() - {self.entry.name}),
         )
 
     def notices(self) -> list[Notice]:

@@ -171,6 +171,20 @@ def test_a_table_that_is_written_from_its_own_published_rows_stays_marked(local,
     assert (local.cli("clone", "dev", "copy")[0], leaks()) == (0, [])
 
 
+def test_a_marked_table_that_is_written_from_a_frame_of_itself_is_not_vouched_for(local):
+    mark(local, "raw.people.email")
+    local.load("raw.other", [{"id": 1}], key="id")
+    local.publish("write", "raw.people", [person(1)], key="id")
+    stage = kit.stage(kit.connect().catalog().entry("raw.people").owner)
+    frame = stage.table("raw.people").to_pandas()
+    stage.write("raw.people", frame.assign(mail=frame.email), key="id")
+    stage.publish()
+
+    code, printed = local.cli("clone", "dev", "copy")
+    assert (code, leaks()) == (0, [])
+    assert "cannot vouch for them: raw.people" in printed
+
+
 def test_a_cursor_that_holds_a_value_is_left_out(local):
     mark(local, "raw.people.email")
     local.publish("write", "raw.people", [person(1)], key="id")

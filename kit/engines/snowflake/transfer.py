@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kit.engines.base import Shape
+from kit.engines.failures import row_error
 from kit.engines.snowflake.dialect import SnowflakeDialect
-from kit.project.errors import WarehouseError
+from kit.project.config import Project
 from kit.values import types
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ def _exact_json(text: str) -> str | None:
         return None
 
 
-def write_parquet(select: str, shape: Shape, folder: Path) -> tuple[int, str]:
+def write_parquet(project: Project, select: str, shape: Shape, folder: Path) -> tuple[int, str]:
     """Write a DuckDB query's rows into `folder`. Gives their count, and the fields that COPY reads them with."""
     import duckdb.func
 
@@ -106,7 +107,7 @@ def write_parquet(select: str, shape: Shape, folder: Path) -> tuple[int, str]:
                 "(FORMAT parquet, FILE_SIZE_BYTES '128MB')"
             ).fetchall()
     except duckdb.Error as error:
-        raise WarehouseError(f"The rows could not be staged for Snowflake: {error}") from None
+        raise row_error(project, f"DuckDB: {error} The rows could not be staged for Snowflake.") from None
     return count, ", ".join(read)
 
 

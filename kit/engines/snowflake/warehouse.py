@@ -54,7 +54,7 @@ class SnowflakeWarehouse(SnowflakeTables):
         try:
             with self.ahead(create):
                 self.work[relation] = "TABLE"
-                sent, fields = write_parquet(select, shape, folder)
+                sent, fields = write_parquet(self.project, select, shape, folder)
                 if sent:
                     self._put(folder)
                 self.rows(create)
