@@ -1,7 +1,6 @@
 """MongoDB's documents as columns of plain values."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -32,23 +31,17 @@ _STORABLE = range(-62_135_596_800_000, 253_402_300_800_000)  # the milliseconds 
 _ALREADY_PLAIN = {NoneType, bool, int, float, str, bytes}
 
 
-def add_replies(spool: Spool, cursor: Any) -> Iterator[None]:
-    """Spool each reply's documents while the server finds the next. A reply holds 16 MB at most."""
-    documents = _next_reply(cursor)
-    with ThreadPoolExecutor(1) as writer:
-        while documents:
-            with collector_paused():
-                writing = writer.submit(add_documents, spool, documents)
-                documents = _next_reply(cursor)
-                writing.result()
-            yield
-
-
-def _next_reply(cursor: Any) -> list[Any]:
-    before = cursor.retrieved
-    documents = list(islice(cursor, 1))
-    waiting = cursor.retrieved - before - len(documents)
-    return documents + cursor.to_list(waiting) if waiting else documents
+def add_reply(spool: Spool, cursor: Any) -> bool:
+    """Spool the documents of a cursor's next reply, if there is one. It holds 16 MB at most."""
+    with collector_paused():
+        before = cursor.retrieved
+        documents = list(islice(cursor, 1))
+        if waiting := cursor.retrieved - before - len(documents):
+            documents += cursor.to_list(waiting)
+        if count := len(documents):
+            add_documents(spool, documents)
+        del documents  # before the collector is back
+    return bool(count)
 
 
 def add_documents(spool: Spool, documents: list[Any]) -> None:

@@ -13,7 +13,7 @@ import pymongo
 
 from kit.project.errors import ConfigError, SourceError, nearest
 from kit.sources.database.address import Address
-from kit.sources.database.documents import CODEC, add_documents, add_replies
+from kit.sources.database.documents import CODEC, add_documents, add_reply
 from kit.sources.database.driver import CONNECT_SECONDS, Driver
 from kit.sources.database.incremental import Incremental
 from kit.sources.spool import Spool
@@ -101,7 +101,8 @@ class Mongo(Driver):
                 hint=None if snapshot or tests[1] else self._storage_order(),
             )
             try:
-                yield from add_replies(spool, cursor)
+                while add_reply(spool, cursor):
+                    yield
             except pymongo.errors.OperationFailure as error:
                 if error.code != _SNAPSHOT_TOO_OLD:
                     raise
