@@ -109,6 +109,12 @@ def _sortable(value):
     return (value is None, json.dumps(value, sort_keys=True) if isinstance(value, dict | list) else value)
 
 
+# For a long test whose parts shorter ones cover on both warehouses.
+snowflake_if_slow = pytest.mark.parametrize(
+    "project", ["duckdb", pytest.param("snowflake", marks=pytest.mark.slow)], indirect=True
+)
+
+
 def expect(name, *, severity=None, on_fail=None, **kwargs):
     """One expectation in a suite's JSON."""
     expectation = {"type": name, "kwargs": kwargs, "meta": {"on_fail": on_fail} if on_fail else {}}

@@ -31,7 +31,7 @@ def test_an_empty_project_has_no_stage_and_takes_its_folders_name(tmp_path):
 
 def test_git_gets_no_secret_and_no_output(tmp_path):
     (tmp_path / ".gitignore").write_text("mine")
-    init(tmp_path)
+    init(tmp_path, empty=True)
     for name in (".env", ".env.prod", "mine"):
         (tmp_path / name).write_text("TOKEN=private")
     output = nbformat.v4.new_output("stream", text="private")

@@ -18,7 +18,6 @@ from unittest import mock
 
 import msgspec
 import psutil
-import pytest
 
 from kit.project.config import load_project
 from kit.project.context import VARIABLE, RunContext
@@ -36,9 +35,6 @@ EDITS = {
     "curated/ranks.sql": ("order by id)", "order by id desc)"),
 }
 PATIENCE = 600  # seconds, after which a run counts as hung
-snowflake_if_slow = pytest.mark.parametrize(
-    "project", ["duckdb", pytest.param("snowflake", marks=pytest.mark.slow)], indirect=True
-)
 
 
 def make_project(root, target=None):

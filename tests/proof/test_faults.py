@@ -49,6 +49,9 @@ def episode(request, season, tmp_path):
         yield episode
 
 
+@pytest.mark.parametrize(
+    "episode", ["duckdb", pytest.param("snowflake", marks=pytest.mark.slow)], indirect=True
+)
 def test_a_short_round(episode):
     faults = ["race", "connection lost", "kill at a step"]
     tally = play(episode, faults, random.Random(1), 0, Counter())

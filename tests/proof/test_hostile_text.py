@@ -13,8 +13,7 @@ import yaml
 
 import kit
 from kit.gates.data_docs import build_data_docs
-from tests.proof.runs import snowflake_if_slow
-from tests.support import Project, expect
+from tests.support import Project, expect, snowflake_if_slow
 
 MARKUP = "<img src=x onerror=alert(1)>"
 HOSTILE = [

@@ -10,8 +10,8 @@ import pytest
 
 import kit
 from tests.proof.leaky import GIVEN, core, fail_in_every_way, indiscreet_api, leaks_in, secret
-from tests.proof.runs import REPOSITORY, snowflake_if_slow
-from tests.support import Reply, expect
+from tests.proof.runs import REPOSITORY
+from tests.support import Reply, expect, snowflake_if_slow
 
 NAMES = [
     *("X-Amz-Signature", "X-Amz-Security-Token", "X-Amz-Credential", "X-Auth-Token", "X-Auth-Key", "X-Auth"),

@@ -10,7 +10,8 @@ from jupyter_client.manager import run_kernel
 
 import kit
 from tests.proof.reader import add_beside_a_reader, hold_again_and_again
-from tests.proof.runs import forks, snowflake_if_slow
+from tests.proof.runs import forks
+from tests.support import snowflake_if_slow
 
 EXPLORING = """
 import ibis, kit

@@ -13,6 +13,7 @@ import pytest
 
 import kit
 from tests.runs.helpers import failed_run, statuses
+from tests.support import snowflake_if_slow
 
 NOTEBOOKS = Path(__file__).parent / "bakery" / "notebooks"
 # Written out, so that the expected rows do not rest on the kit's own order.
@@ -75,6 +76,7 @@ def assert_rows_of_plain_duckdb(project):
     assert len(ORDER) == 13
 
 
+@snowflake_if_slow
 def test_the_models_give_the_rows_of_plain_duckdb(project):
     deliver(project, tills(30))
     kit.run()

@@ -263,6 +263,7 @@ def test_a_rollback_cascades_through_pandas(local):
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 20))])
+@snowflake_if_slow
 def test_any_sequence_of_incremental_runs_equals_a_rebuild(project, seed):
     chance, model = random.Random(seed), {}
     for _round in range(5):

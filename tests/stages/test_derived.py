@@ -6,7 +6,7 @@ import pytest
 from ibis import _
 
 import kit
-from tests.support import expect
+from tests.support import expect, snowflake_if_slow
 
 ORDERS = [
     {"id": n, "shop": "ab"[n % 2], "cents": 100 * n, "day": date(2024, 1, 1 + n), "doc": {"n": n}, "note": ""}
@@ -74,6 +74,7 @@ def test_what_has_no_version_is_rebuilt_each_time(local, query, reason):
     assert receipt.refresh == "rebuilt" and reason in receipt.reason
 
 
+@snowflake_if_slow
 def test_ibis_constructs_refresh_incrementally(project):
     def tables(stage):
         t, shops = stage.table("raw.orders"), stage.table("raw.shops")

@@ -6,6 +6,7 @@ import ibis
 import pytest
 
 import kit
+from tests.support import snowflake_if_slow
 
 T = "curated.h"
 JAN, FEB, MAR, APR = (datetime(2024, month, 1, tzinfo=UTC) for month in range(1, 5))
@@ -129,6 +130,7 @@ def modelled(observed):
 
 
 @pytest.mark.parametrize("seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 40))])
+@snowflake_if_slow
 def test_any_sequence_of_snapshots_matches_a_plain_model(project, seed):
     chance, ids, observed = random.Random(seed), range(12), {}
     for _ in range(7):

@@ -1,6 +1,8 @@
 import kit
+from tests.support import snowflake_if_slow
 
 
+@snowflake_if_slow
 def test_reconcile_finds_what_a_cursor_cannot_see_and_fixes_it(project, server):
     records = [{"id": id, "at": id, "v": "old"} for id in (1, 2, 3)]
     server.routes["/t"] = lambda request: [

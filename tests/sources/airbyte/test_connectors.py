@@ -10,6 +10,7 @@ import kit
 from tests.support import Reply
 
 
+@pytest.mark.slow
 def test_a_published_connector_at_a_pinned_version(local):
     config = {"count": 20, "seed": 1, "always_updated": False, "parallelism": 1}
     users = kit.airbyte("airbyte-source-faker", config=config, version="7.2.1").stream("users")

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import kit
 from kit.engines.catalog import Catalog
-from tests.support import Reply
+from tests.support import Reply, snowflake_if_slow
 
 
 def paths_asked(server):
@@ -91,6 +91,7 @@ def is_same(stored, type_, sent):
 
 
 @pytest.mark.parametrize("examples", [8, pytest.param(300, marks=pytest.mark.slow)])
+@snowflake_if_slow
 def test_any_json_survives_several_runs(project, server, examples):
     tables, record = count(), records_for(project.settings["targets"]["dev"]["engine"])
 
