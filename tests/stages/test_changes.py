@@ -6,6 +6,7 @@ import pytest
 from ibis import _
 
 import kit
+from tests.support import snowflake_if_slow
 
 
 def source(project, rows, **options):
