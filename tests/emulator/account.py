@@ -27,7 +27,7 @@ class Account:
         self.delays = {}  # by database: seconds, and a pattern for the statements that take them
         self.settings = defaultdict(dict)  # by database or compute warehouse
         self.facts, self.policies, self.streams = {}, {}, {}  # by full name
-        self.tags, self.tag_policies = defaultdict(list), defaultdict(list)  # by schema or database; by tag
+        self.tags, self.tag_policies = defaultdict(dict), defaultdict(list)  # by schema or database; by tag
         self.open_sockets = set
         self.files = Path(tempfile.mkdtemp(prefix="snowflake-emulator-"))
         atexit.register(shutil.rmtree, self.files, ignore_errors=True)

@@ -103,13 +103,35 @@ def show_objects(session, kind, like, schema):
     return _shown("name kind comment cluster_by rows owner text is_secure", listed)
 
 
+def _tags(session, tags):
+    """Inside a string. A role is not told the name of a tag that it may not apply."""
+    return ", ".join(
+        f"{tag}=''{value}''"
+        if session.account.access.may(session.role, "APPLY", tag)
+        else "#UNKNOWN_TAG=''#UNKNOWN_VALUE''"
+        for tag, value in sorted(tags.items())
+    )
+
+
+def _container_ddl(session, kind, container):
+    """Without the objects inside. An ALTER statement sets the tags of each schema, and of the database."""
+    name = ".".join(parts_of(container))
+    session.require("USAGE", name)
+    lines = [f"create or replace {kind.lower()} {name.rpartition('.')[2]};"]
+    for owner, tags in list(session.account.tags.items()):
+        if tags and f"{owner}.".startswith(f"{name}."):
+            is_a = "schema" if "." in owner else "database"
+            lines.append(f"alter {is_a} {owner.rpartition('.')[2]} set tag {_tags(session, tags)};")
+    return "'" + "\n".join(lines) + "'"
+
+
 def _ddl(session, table):
     """It shows what is set on the table and its columns, and nothing that they inherit."""
     name, facts = _existing(session, table, "SELECT")
 
     def attached(column):
         return "".join(
-            " WITH TAG (#UNKNOWN_TAG=''#UNKNOWN_VALUE'')"
+            f" WITH TAG ({_tags(session, facts.columns[column][kind])})"
             if kind == "TAG"
             else f" WITH {kind} #UNKNOWN_POLICY"
             for kind in facts.columns.get(column, ())
@@ -124,6 +146,8 @@ def _ddl(session, table):
 
 @command(r"(SELECT GET_DDL\(.*)")
 def get_ddl(session, select):
+    containers = r"GET_DDL\('(SCHEMA|DATABASE)', '(.*?)'\)"
+    select = re.sub(containers, lambda call: _container_ddl(session, *call.groups()), select)
     select = re.sub(r"GET_DDL\('\w+', '(.*?)'\)", lambda call: _ddl(session, call[1]), select)
     return session.run(plan(select, session.account.functions))
 
@@ -138,10 +162,20 @@ def give_tag_a_policy(session, tag, policy):
     session.account.tag_policies[session.full(parts_of(tag))].append(session.full(parts_of(policy)))
 
 
-@command(r"ALTER (?:SCHEMA|DATABASE) (NAME) SET TAG (NAME) = '.*'")
-def tag_container(session, container, tag):
+@command(r"ALTER (?:SCHEMA|DATABASE) (NAME) SET TAG (NAME) = '(.*)'")
+def tag_container(session, container, tag, value):
     """A schema's name needs its database here."""
-    session.account.tags[".".join(parts_of(container))].append(session.full(parts_of(tag)))
+    session.account.tags[".".join(parts_of(container))][session.full(parts_of(tag))] = value
+
+
+@command(r"ALTER (?:TABLE|VIEW) (NAME)(?: MODIFY COLUMN (NAME))? SET TAG (.*)")
+def set_tags(session, table, column, pairs):
+    tags = {session.full(parts_of(tag)): value for tag, value in re.findall(r"(\S+) = '(.*?)'", pairs)}
+    for tag in tags:
+        session.require("APPLY", tag)
+    _altering(session, table)[1].columns[parts_of(column)[0] if column else ""].setdefault("TAG", {}).update(
+        tags
+    )
 
 
 @command(r"ALTER (?:TABLE|VIEW) (NAME)(?: MODIFY COLUMN (NAME))? (UN)?SET (MASKING POLICY|TAG)(?: (NAME).*)?")

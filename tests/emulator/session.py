@@ -182,9 +182,10 @@ class Session:
         return re.sub(r'"@table(\d+)"', physical, sql)
 
     def as_seen(self, facts, name, stored):
-        """A tag on the schema or the database masks each column that has the type of one of its policies."""
+        """A tag on the table, its schema or its database masks each column of one of its policies' types."""
         account = self.account
-        tags = account.tags[name.partition(".")[0]] + account.tags[name.rpartition(".")[0]]
+        tags = account.tags[name.partition(".")[0]] | account.tags[name.rpartition(".")[0]]
+        tags |= facts.columns[""].get("TAG", {})
         inherited = {
             column: policy
             for tag in tags

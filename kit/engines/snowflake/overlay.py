@@ -8,6 +8,7 @@ from typing import Any
 from filelock import FileLock
 
 from kit.engines.overlay import SCRATCH, Overlay
+from kit.engines.snowflake import policies, roles
 from kit.engines.snowflake.warehouse import SnowflakeWarehouse
 from kit.project.errors import NotPlannedError, WarehouseError
 
@@ -43,7 +44,10 @@ class SnowflakeOverlay(Overlay, SnowflakeWarehouse):
                 self._in_transaction = True
 
     def _clone(self, original: str, copy: str) -> None:
-        self.rows(f"CREATE TRANSIENT TABLE IF NOT EXISTS {copy} CLONE {original}")
+        layer = roles.layer_of(self.project, ".".join(original.replace('"', "").lower().split(".")[-2:]))
+        inherited = policies.survey(self, schemas=[layer]).inherited[layer] if layer else {}
+        with self._with_tags(original, inherited, f"{SCRATCH}.", "TRANSIENT TABLE") as tagged:
+            self.rows(f"CREATE TRANSIENT TABLE IF NOT EXISTS {copy} CLONE {tagged}")
 
     def create_schema(self, schema: str) -> None:
         if schema in (SCRATCH, "_kit"):  # work tables are temporary tables in _kit

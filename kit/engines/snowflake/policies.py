@@ -4,14 +4,16 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
+from typing import NamedTuple
 
 from kit.engines.base import Shape
+from kit.engines.snowflake import tags
 from kit.engines.snowflake.session import SnowflakeSession
 from kit.project.errors import WarehouseError
 from kit.values import types
 
 WHOLE = ""  # stands for a column's name where something is attached to the table itself
-_ATTACHMENT = re.compile(r"\bWITH (?:(?:[A-Z]+ )+POLICY|TAG)\b", re.IGNORECASE)
+_ATTACHMENT = re.compile(r"\bWITH (?:((?:[A-Z]+ )+?POLICY)\b|TAG\b[ (]*([^)]*))", re.IGNORECASE)
 # Values that a mask would change: it usually hides, hashes, rounds or cuts.
 _PROBES = {
     types.BOOLEAN: True,
@@ -31,30 +33,44 @@ class _RollBackError(Exception):
     """Ends the probe's transaction."""
 
 
-def attached(session: SnowflakeSession, tables: Iterable[str]) -> dict[str, set[str]]:
-    return survey(session, tables, {})[0]
+class Survey(NamedTuple):
+    definitions: dict[str, str]  # by table
+    inherited: dict[str, tags.Tags]  # by schema, without the database's, which `_kit` inherits too
+    masked: set[str]  # the schemas whose probe table this role does not see as it was made
+
+    def attachments(self, table: str) -> set[tuple[str, str]]:
+        """Each policy or tag, which can carry a policy, after the column that has it."""
+        found = set()
+        for line in re.sub(r"(?s)'(?:[^'\\]|\\.)*'", "''", self.definitions[table]).splitlines():
+            column = re.match(r'\s+(?!WITH )"?(\w+)', line)
+            for policy, listed in _ATTACHMENT.findall(line):
+                names = [policy] if policy else re.findall(r"[^\s,=']+", listed)
+                found |= {(column[1].lower() if column else WHOLE, name) for name in names or ["TAG"]}
+        return found
+
+    def protected(self, table: str) -> set[str]:
+        return {column for column, _ in self.attachments(table)}
 
 
 def survey(
-    session: SnowflakeSession, tables: Iterable[str], probes: Mapping[str, str]
-) -> tuple[dict[str, set[str]], set[str]]:
-    """Each table's or view's columns that have a policy or a tag, which can carry a policy. GET_DDL shows
-    them to any role; DESCRIBE leaves out tags, and POLICY_REFERENCES what the role may not apply.
-
-    GET_DDL does not show what a table inherits from a tag on its schema or database. So this also gives the
-    schemas whose probe table, in `probes`, this role does not see as it was made.
-    """
-    sql, found = session.dialect, {table: set[str]() for table in tables}
-    asked = [f"GET_DDL('TABLE', {sql.string(f'{session.database}.{sql.table(name)}')})" for name in found]
+    session: SnowflakeSession,
+    tables: Iterable[str] = (),
+    schemas: Iterable[str] = (),
+    probes: Mapping[str, str] | None = None,
+) -> Survey:
+    """In one statement. GET_DDL shows policies and tags to any role; DESCRIBE leaves out tags, and
+    POLICY_REFERENCES what the role may not apply. It does not show what a table inherits."""
+    sql, tables, schemas, probes = session.dialect, list(tables), list(schemas), probes or {}
+    asked = [tags.ddl(session, "TABLE", f"{session.database}.{sql.table(name)}") for name in tables]
+    asked += [tags.ddl(session, "SCHEMA", f"{session.database}.{sql.name(name)}") for name in schemas]
     same = " AND ".join(f"C{place} = {_probe(session, type_)}" for place, type_ in enumerate(_PROBED))
     asked += [f"(SELECT COUNT(*) FROM {sql.table(probe)} WHERE {same})" for probe in probes.values()]
-    answers = session.rows(f"SELECT {', '.join(asked)}")[0] if asked else ()
-    for table, ddl in zip(found, answers, strict=False):
-        for line in re.sub(r"(?s)'(?:[^'\\]|\\.)*'", "''", ddl).splitlines():
-            if _ATTACHMENT.search(line):
-                column = re.match(r'\s+(?!WITH )"?(\w+)', line)
-                found[table].add(column[1].lower() if column else WHOLE)
-    return found, {schema for schema, seen in zip(probes, answers[len(found) :], strict=True) if not seen}
+    answers = iter(session.rows(f"SELECT {', '.join(asked)}")[0] if asked else ())
+    return Survey(
+        {table: next(answers) for table in tables},
+        {schema: tags.on_container(next(answers), "SCHEMA", schema) for schema in schemas},
+        {schema for schema in probes if not next(answers)},
+    )
 
 
 def probe_row(session: SnowflakeSession) -> str:

@@ -16,12 +16,17 @@ def named(target: Target, suffix: str) -> str:
     return _SQL.name(f"{target.provision.prefix or target.database}_{suffix}")
 
 
-def owner(project: Project, target: Target, table: str) -> str | None:
+def layer_of(project: Project, table: str) -> str | None:
     """A copy of a table's rows in `_kit` belongs with the table. None for the state that all layers share."""
     for layer in sorted(project.layers, key=len, reverse=True):
         if re.match(rf"{layer}\.|_kit\.(undo__)?[a-z]+__{layer}__", table):
-            return named(target, "loader" if layer == project.layers[0] else "transformer")
+            return layer
     return None
+
+
+def owner(project: Project, target: Target, table: str) -> str | None:
+    layer = layer_of(project, table)
+    return layer and named(target, "loader" if layer == project.layers[0] else "transformer")
 
 
 def grants(project: Project, target: Target, kind: str, table: str, as_name: str) -> list[str]:

@@ -5,7 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 from uuid import uuid4
@@ -13,7 +13,7 @@ from uuid import uuid4
 from kit.engines.base import Shape, physical
 from kit.engines.catalog import companions, take_lock
 from kit.engines.consistency import read_latest
-from kit.engines.snowflake import policies, roles
+from kit.engines.snowflake import policies, roles, tags
 from kit.engines.snowflake.connection import ConnectionLostError
 from kit.engines.snowflake.dialect import COLLATED
 from kit.engines.snowflake.policies import WHOLE
@@ -131,10 +131,10 @@ class SnowflakeTables(SnowflakeSession):
         if has is None:
             self._create_table(table, wanted, transient)
         elif altered := [name for name, type_ in has.items() if wanted.get(name) != type_]:
-            found, masked = self._survey([table], [table])
+            found = self._survey([table], [table])
             remade = [name for name in altered if not _same_scale(has[name], wanted.get(name))]
-            policies.refuse_loss(table, found[table], remade)
-            if masked or WHOLE in found[table]:
+            policies.refuse_loss(table, found.protected(table), remade)
+            if found.masked or WHOLE in found.protected(table):
                 policies.refuse_hidden(self, table, dict(has))
             self._alter(table, dict(has), wanted, verify)
         elif added := {name: type_ for name, type_ in wanted.items() if name not in has}:
@@ -149,19 +149,25 @@ class SnowflakeTables(SnowflakeSession):
         self.create_schema(table.partition(".")[0])
         kind = "TRANSIENT TABLE" if transient or _TRANSIENT.match(table) else "TABLE"
         name, columns = self.dialect.table(table), ", ".join(self._definitions(shape))
-        if not self._grants("TABLE", table, name):
+        layer = roles.layer_of(self.project, table) if table.startswith("_kit.") else None
+        exists = layer in self._known_schemas or (layer and layer in self._list_schemas())
+        inherited = policies.survey(self, schemas=[layer]).inherited[layer] if layer and exists else {}
+        if not inherited and not self._grants("TABLE", table, name):
             self.rows(f"CREATE {kind} IF NOT EXISTS {name} ({columns})")
             return
-        # Under another name until it has its grants, so that a crash leaves none with the wrong ones.
-        new = self.dialect.table(_scratch_beside(table))
+        # Under another name until it has its grants and tags, so that a crash leaves none without them.
+        new = self.dialect.table(scratch := _scratch_beside(table))
         self.rows(f"CREATE {kind} {new} ({columns})")
         self._grant("TABLE", table, new)
         try:
+            tags.apply(self, scratch, inherited, f"the schema {layer}")
             self.rows(f"ALTER TABLE {new} RENAME TO {name}")
+        except ConnectionLostError:
+            raise
         except WarehouseError as error:
+            self.rows(f"DROP TABLE {new}")
             if "already exists" not in error.cause:
                 raise
-            self.rows(f"DROP TABLE {new}")
 
     def _grants(self, kind: str, table: str, name: str) -> list[str]:
         role = roles.owner(self.project, self.target, table)
@@ -283,24 +289,31 @@ class SnowflakeTables(SnowflakeSession):
     def check_policies(
         self, altered: Mapping[str, Collection[str]], compared: Mapping[str, Shape]
     ) -> list[str]:
-        found, masked = self._survey({**altered, **compared}, compared)
-        for table, protected in found.items():
+        tables = {**altered, **compared}
+        layers = {table.partition(".")[0] for table in tables} & set(self.project.layers)
+        found, governed = self._survey(tables, compared, sorted(layers)), []
+        for table in tables:
+            protected, schema = found.protected(table), table.partition(".")[0]
             policies.refuse_loss(table, protected, altered.get(table, ()))
-            if table in compared and (protected or table.partition(".")[0] in masked):
+            if table in compared and (protected or schema in found.masked):
                 policies.refuse_hidden(self, table, compared[table])
-        return [table for table, protected in found.items() if protected and not table.startswith("_kit.")]
+            if (protected or found.inherited.get(schema)) and schema != "_kit":
+                governed.append(table)
+        return governed
 
-    def _survey(self, tables: Iterable[str], read: Iterable[str]) -> tuple[dict[str, set[str]], set[str]]:
-        """What is attached to the tables, and the schemas of those `read` that mask values for this role."""
+    def _survey(
+        self, tables: Iterable[str], read: Iterable[str], schemas: Iterable[str] = ()
+    ) -> policies.Survey:
+        """With a probe of the schemas of the tables that are `read`."""
         probes = self._probes({"_kit", *(table.partition(".")[0] for table in read)})
-        found, masked = policies.survey(self, tables, probes)
-        if "_kit" in masked:
+        found = policies.survey(self, tables, schemas, probes)
+        if "_kit" in found.masked:
             raise WarehouseError(
                 f"A policy hides values in {probes['_kit']} from the role {self.role}. It comes from a tag on the "
                 "schema _kit or on the database, so the role would read its own drafts masked too.",
                 next_step="Have the policy show that role the stored values, then run the stage again.",
             )
-        return found, masked
+        return found
 
     def _probes(self, schemas: set[str]) -> dict[str, str]:
         """A table of one known row in each schema. Each role makes its own, so that it needs no grant."""
@@ -319,16 +332,46 @@ class SnowflakeTables(SnowflakeSession):
         shapes = self.shapes()
         if table not in shapes:
             return
-        found = policies.attached(self, [table, *(copy for copy in companions(table) if copy in shapes)])
-        protected = found.pop(table)
-        for copy, has in found.items():
-            needed = protected & {*shapes[copy], *([WHOLE] if _TRANSIENT.match(copy) else [])}
+        schema, copies = table.partition(".")[0], [copy for copy in companions(table) if copy in shapes]
+        found = policies.survey(self, [table, *copies], [schema])
+        own = tags.on_table(found.definitions[table])
+        inherited = {name: own.get(name, value) for name, value in found.inherited[schema].items()}
+        for copy in copies:
+            columns = {*shapes[copy], *([WHOLE] if _TRANSIENT.match(copy) else [])}
+            needed, has = (
+                {one for one in found.attachments(table) if one[0] in columns},
+                found.attachments(copy),
+            )
             if needed - has:
                 if has:
                     policies.refuse_hidden(self, copy, shapes[copy])
-                self._remake_from_clone(table, copy, shapes, needed)
+                self._remake_from_clone(table, copy, shapes, {column for column, _ in needed}, inherited)
+            else:
+                present = tags.on_table(found.definitions[copy])
+                present.pop(tags.UNKNOWN, None)  # two unknown tags need not be the same
+                tags.apply(self, copy, dict(sorted(inherited.items() - present.items())), table)
 
-    def _remake_from_clone(self, table: str, copy: str, shapes: dict[str, Shape], needed: set[str]) -> None:
+    @contextmanager
+    def _with_tags(self, original: str, inherited: tags.Tags, beside: str, kind: str) -> Iterator[str]:
+        """What to clone in place of a table, so that the clone has as its own the tags that it inherits."""
+        if not inherited:
+            yield original
+            return
+        new = self.dialect.table(scratch := _scratch_beside(beside))
+        own = tags.on_table(self.value(f"SELECT {tags.ddl(self, 'TABLE', original)}"))
+        self.rows(f"CREATE {kind} {new} CLONE {original}")
+        try:
+            wanted = {
+                name: value for name, value in inherited.items() if name == tags.UNKNOWN or name not in own
+            }
+            tags.apply(self, scratch, wanted, original.replace('"', "").lower())
+            yield new
+        finally:
+            self.drop(scratch)
+
+    def _remake_from_clone(
+        self, table: str, copy: str, shapes: dict[str, Shape], needed: set[str], inherited: tags.Tags
+    ) -> None:
         """A clone has its source's policies and tags, and needs no privilege on them."""
         sql, scratch, shape = self.dialect, _scratch_beside(copy), shapes[copy]
         kept = {name for name, type_ in shapes[table].items() if shape.get(name) == type_}
@@ -340,8 +383,9 @@ class SnowflakeTables(SnowflakeSession):
         new, kind = sql.table(scratch), "TRANSIENT TABLE" if _TRANSIENT.match(copy) else self._kind_of(table)
         self.rows(f"CREATE {kind} {new} CLONE {sql.table(table)}")
         try:
-            self._grant("TABLE", copy, new)
             self.rows(f"TRUNCATE TABLE {new}")
+            tags.apply(self, scratch, inherited, table)
+            self._grant("TABLE", copy, new)
             if (self.show_one("TABLE", scratch) or {}).get("cluster_by"):
                 self.cluster(scratch, ())
             self._drop_columns(scratch, [name for name in shapes[table] if name not in kept])
@@ -368,7 +412,7 @@ class SnowflakeTables(SnowflakeSession):
         query = f'SELECT {sql.names(columns)} FROM ({select}) AS "{alias}"'
         if was and alias in (was["text"] or ""):
             return
-        if was and (protected := policies.attached(self, [view])[view]):
+        if was and (protected := policies.survey(self, [view]).protected(view)):
             if select in (was["text"] or ""):
                 return
             policies.refuse_loss(view, protected, [WHOLE])

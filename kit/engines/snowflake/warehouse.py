@@ -3,15 +3,16 @@ temporary, so Snowflake drops them with the session, after a crash too."""
 
 import glob
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from kit.engines.base import Shape, Warehouse
 from kit.engines.failures import row_error
+from kit.engines.snowflake import policies, roles, tags
 from kit.engines.snowflake.connection import upload_errors
 from kit.engines.snowflake.tables import NO_COLLATION, SnowflakeTables
 from kit.engines.snowflake.transfer import COPY_OPTIONS, result_type, write_parquet
@@ -114,6 +115,8 @@ class SnowflakeWarehouse(SnowflakeTables):
         try:
             for table in tables:
                 self.clone_table(source, table, _TRIAL)
+        except tags.TagError:  # copying the rows instead would leave them unmasked
+            raise
         except WarehouseError:
             return False
         finally:
@@ -126,8 +129,23 @@ class SnowflakeWarehouse(SnowflakeTables):
         self.create_schema(name.partition(".")[0])
         database = sql.name(source.target.database or "")
         kind = self._kind_of(table, database)
-        self.rows(f"CREATE OR REPLACE {kind} {sql.table(name)} CLONE {database}.{sql.table(table)}")
+        inherited, schema = {}, table.partition(".")[0]
+        if database != self.database:
+            definition = self._database_definition(database)
+            inherited = tags.on_container(definition, "DATABASE", "")
+            inherited |= tags.on_container(
+                definition, "SCHEMA", roles.layer_of(self.project, table) or schema
+            )
+        elif schema != name.partition(".")[0]:
+            inherited = policies.survey(self, schemas=[schema]).inherited[schema]
+        with self._with_tags(f"{database}.{sql.table(table)}", inherited, name, kind) as original:
+            self.rows(f"CREATE OR REPLACE {kind} {sql.table(name)} CLONE {original}")
         self._grant("TABLE", name, sql.table(name))
+
+    @cached_property
+    def _database_definition(self) -> Callable[[str], str]:
+        """It describes every table, so it is read once for all that are cloned."""
+        return cache(lambda database: self.value(f"SELECT {tags.ddl(self, 'DATABASE', database)}"))
 
     def snowpark_query(self, frame: Any) -> str:
         from snowflake.snowpark.exceptions import SnowparkClientException

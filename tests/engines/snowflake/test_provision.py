@@ -252,3 +252,34 @@ def test_the_planner_can_plan_and_cannot_write(provisioned):
     for table in ("staging.games", "_kit.head"):
         with pytest.raises(WarehouseError, match=r"_PLANNER of \w+ lacks a privilege"):
             kit.connect("plans").warehouse.rows(f"DELETE FROM {table}")
+
+
+def test_a_schemas_tag_reaches_undo_logs_and_a_plans_clones_or_they_are_refused(provisioned, emulator):
+    def publish(email):
+        provisioned.write(model, f"-- key: id\nselect id, '{email}' as email from raw.games")
+        provisioned.publish("write", "staging.people", [{"id": 1, "email": email}], key="id")
+
+    dev, model = provisioned.settings["targets"]["dev"], "notebooks/staging/people.sql"
+    provisioned.configure_target(plan={"connection": "planner"})
+    provisioned.configure(targets={"admin": dev | {"connection": "emulator", "layers": {}}})
+    provisioned.load("raw.games", [{"id": 1}], key="id")
+    publish("a@x")
+    admin, name = kit.connect("admin").warehouse, dev["database"]
+    shown = f"CASE WHEN CURRENT_ROLE() = '{name}_TRANSFORMER' THEN v ELSE '***' END"
+    admin.rows(f"CREATE MASKING POLICY staging.mask AS (v STRING) RETURNS STRING -> {shown}")
+    admin.rows("ALTER TAG staging.personal SET MASKING POLICY staging.mask")
+    admin.rows(f"ALTER SCHEMA {name}.STAGING SET TAG staging.personal = 'yes'")
+
+    with pytest.raises(WarehouseError, match=r"(?s)cannot set those tags.*granted APPLY"):
+        publish("b@x")
+    assert "_kit.undo__staging__people" not in admin.shapes()
+    admin.rows(f"GRANT APPLY ON TAG {name}.STAGING.PERSONAL TO ROLE {name}_TRANSFORMER")
+    publish("b@x")
+    assert admin.rows("SELECT email FROM _kit.undo__staging__people") == [("***",)]
+
+    provisioned.write(model, "-- key: id\nselect id, 'c@x' as email from raw.games")
+    for refusal in ("cannot set those tags", "hides values"):
+        planned = provisioned.kit("plan", "--rows")
+        said = " ".join((planned.stdout + planned.stderr).split())
+        assert refusal in said and "b@x" not in said
+        admin.rows(f"GRANT APPLY ON TAG {name}.STAGING.PERSONAL TO ROLE {name}_PLANNER")

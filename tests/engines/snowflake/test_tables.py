@@ -95,6 +95,46 @@ def test_a_mask_that_comes_from_the_schemas_tag_is_never_written_back(local, adm
     assert (local.rows("raw.people"), local.rows("raw.goals")) == ([(1, "b@x")], [(1, 2)])
 
 
+@pytest.mark.parametrize("has_undo_log", [False, True])
+def test_copies_get_the_tags_that_a_table_inherits_from_its_schema(local, admin, has_undo_log):
+    people(local, email="a@x")
+    people(local, email="b@x" if has_undo_log else "a@x")
+    tag(admin, f"SCHEMA {admin.name}.RAW", MASK)
+    people(local, email="c@x")
+    admin.reshape("_kit.held__raw__new", None, {"email": types.TEXT})  # before its table exists
+    admin.rows("INSERT INTO _kit.held__raw__new VALUES ('d@x')")
+    admin.clone_table(admin, "raw.people", "staging.people")
+
+    admin.rows(MASK_ALL)
+    for copy in ("_kit.undo__raw__people", "_kit.held__raw__new", "staging.people"):
+        assert admin.rows(f"SELECT DISTINCT email FROM {copy}") == [("***",)]
+
+
+def test_a_clone_in_another_database_gets_the_tags_of_the_first(local, admin, snowflake_target):
+    people(local, email="a@x")
+    tag(admin, f"DATABASE {admin.name}", MASK_ALL)
+    local.configure(targets={"other": snowflake_target()})
+    other = kit.connect("other").warehouse
+
+    other.clone_table(admin, "raw.people")
+    assert other.rows("SELECT email FROM raw.people") == [("***",)]
+
+
+def test_an_undo_log_that_has_the_schemas_tag_still_gets_a_later_row_policy(local, admin):
+    people(local, email="a@x")
+    tag(admin, f"SCHEMA {admin.name}.RAW", MASK)
+    people(local, email="b@x")
+    rule = "CREATE ROW ACCESS POLICY raw.some AS (n NUMBER) RETURNS BOOLEAN -> "
+    admin.rows(rule + "TRUE")
+    admin.rows("ALTER TABLE raw.people ADD ROW ACCESS POLICY raw.some ON (id)")
+    people(local, email="c@x")
+
+    admin.rows(MASK_ALL)
+    assert admin.rows("SELECT email FROM _kit.undo__raw__people") == [("***",)] * 2
+    admin.rows(rule + "FALSE")
+    assert admin.rows("SELECT email FROM _kit.undo__raw__people") == []
+
+
 def test_a_mask_that_comes_from_the_databases_tag_stops_even_a_first_publish(local, admin):
     tag(
         admin,
