@@ -237,7 +237,16 @@ def _rewritten(node):
     return node
 
 
+def _time_slice(node):
+    """Slices are counted from 1970, and weeks from the Monday before."""
+    unit = node.args["unit"].name.upper()
+    origin = exp.cast(exp.Literal.string("1969-12-29" if unit == "WEEK" else "1970-01-01"), "timestamp")
+    size = exp.cast(exp.Literal.string(f"{node.expression.name} {unit}"), "interval")
+    return call("time_bucket", size, node.this, origin)
+
+
 _FAKESNOW = {
+    exp.TimeSlice: _time_slice,
     exp.Lateral: transforms.flatten,
     exp.TableFromRows: transforms.flatten,
     exp.Values: transforms.values_columns,

@@ -202,12 +202,12 @@ class FromDuckDB(Bridge):
         return bridges.substring(node.this, start, length)
 
     def on_left(self, node: Node) -> Node:
-        if isinstance(node.expression, exp.Neg):
-            raise UnsupportedError("left and right take no negative length")
-        length = "{1}" if node.expression.is_int else "CASE WHEN {1} < 0 THEN LENGTH({0}) + {1} ELSE {1} END"
-        return sql(f"{node.key.upper()}({{0}}, {length})", node.this, node.expression)
+        return bridges.end_of(node.this, node.expression, node.key.upper())
 
     on_right = on_left
+
+    def on_datefromparts(self, node: Node) -> Node:
+        return bridges.from_parts("DATE", *(node.args[part] for part in ("year", "month", "day")))
 
     def on_regexplike(self, node: Node) -> Node:
         return _known(bridges.search, node.this, node.expression)

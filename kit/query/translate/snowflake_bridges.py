@@ -202,6 +202,48 @@ def substring(text: Node, start: Node, length: Node | None) -> Node:
     return sql(f"SUBSTR({{0}}, {low}, GREATEST({{1}}, {{1}} + {{2}}, 1) - {low})", text, first, length)
 
 
+def sliced(text: Node, start: Node | None, end: Node | None) -> Node:
+    """Ibis's `text[start:end]` as DuckDB has it: from the position `start + 1` to `end`, both included."""
+    place = "CASE WHEN {1} < 0 THEN LENGTH({0}) + {1} + 1 ELSE {1} END"
+    first = sql(place, text, sql("COALESCE({0} + 1, 1)", exp.null() if start is None else start))
+    last = sql(place, text, sql("COALESCE({0}, -1)", exp.null() if end is None else end))
+    return sql("SUBSTR(LEFT({0}, GREATEST({2}, 0)), GREATEST({1}, 1))", text, first, last)
+
+
+def end_of(text: Node, count: Node, side: str) -> Node:
+    """LEFT or RIGHT. On DuckDB a negative count leaves out so many, where Snowflake gives empty text."""
+    if isinstance(count, exp.Literal) and not count.name.startswith("-"):
+        return sql(side + "({0}, {1})", text, count)
+    return sql(
+        side + "({0}, CASE WHEN {1} < 0 THEN GREATEST(LENGTH({0}) + {1}, 0) ELSE {1} END)", text, count
+    )
+
+
+def fail_if(condition: str, message: str) -> str:
+    """SQL for 0 that fails with the message on a row that meets the condition. Snowflake has no ERROR()."""
+    return f"CAST(CASE WHEN {condition} THEN '{message}' ELSE '0' END AS INT)"
+
+
+def from_parts(kind: str, *parts: Node) -> Node:
+    """A DATE, TIME or TIMESTAMP. Snowflake would carry a 13th month into the next year, where DuckDB fails."""
+    wrong = []
+    if kind != "TIME":
+        wrong += ["{1} NOT BETWEEN 1 AND 12", "DAY(DATE_FROM_PARTS({0}, {1}, {2})) <> {2}"]
+    if kind != "DATE":
+        limits = enumerate((24, 60, 60), len(parts) - 3)
+        wrong += [f"{{{at}}} < 0 OR {{{at}}} >= {limit}" for at, limit in limits]
+    known = " + ".join(f"{{{at}}}" for at in range(len(parts))) + " IS NOT NULL"
+    stop = fail_if(f"({known}) AND ({' OR '.join(wrong)})", f"a part of a {kind.lower()} is out of range")
+    rest = ", ".join(f"{{{at}}}" for at in range(1, len(parts)))
+    return sql(f"{kind}_FROM_PARTS({{0}} + {stop}, {rest})", *parts)
+
+
+def flattened(array: Node) -> Node:
+    """A join to the array's items, as `kit_item`."""
+    items = exp.Explode(this=exp.Kwarg(this=exp.var("INPUT"), expression=array.copy()))
+    return exp.Join(this=exp.Lateral(this=items, alias=exp.TableAlias(this=exp.to_identifier("kit_item"))))
+
+
 def flatten_unnests(tree: Node) -> None:
     """UNNEST among a SELECT's columns as a join to FLATTEN, which keeps empty text and gives no row for []."""
     for select in list(tree.find_all(exp.Select)):
@@ -211,11 +253,9 @@ def flatten_unnests(tree: Node) -> None:
             raise UnsupportedError("one SELECT can unnest only one array")
         if not unnests:
             continue
-        items = exp.Explode(this=exp.Kwarg(this=exp.var("INPUT"), expression=unnests[0].this.copy()))
-        alias = exp.TableAlias(this=exp.to_identifier("kit_item"))
         if not select.args.get("from_"):
             select.from_("(SELECT 1 AS one) AS kit_one", copy=False)
-        select.append("joins", exp.Join(this=exp.Lateral(this=items, alias=alias)))
+        select.append("joins", flattened(unnests[0].this))
         for unnest in unnests:
             unnest.replace(
                 exp.Anonymous(this="STRIP_NULL_VALUE", expressions=[exp.column("value", "kit_item")])

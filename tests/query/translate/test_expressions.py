@@ -6,14 +6,19 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import ibis
+import ibis.expr.operations as ops
 import pyarrow as pa
 import pytest
 from ibis import _
+from ibis.common.exceptions import UnsupportedOperationError
 
 from kit.engines import open_warehouse
+from kit.engines.snowflake.dialect import SnowflakeDialect
 from kit.project.config import load_project
-from kit.project.errors import ConfigError
+from kit.project.errors import ConfigError, WarehouseError
 from kit.query.backend import Backend
+from kit.query.translate.compiler import make_compiler
+from kit.query.translate.snowflake_operations import ALLOWED
 
 ROWS = pa.table(
     {
@@ -68,6 +73,28 @@ COLUMNS = {
     "array_length": (ibis.array([_.n, _.n, _.n])[1:].length(), [2, 2, 2]),
     "array_contains": (ibis.array([_.n]).contains(2), [False, True, False]),
     "running_text": (_.s.group_concat(",").over(group_by=_.n), ["a1", "xb", None]),
+    "all_but_first": (_.s.right(_.n - 2), ["1", "", None]),
+    "before_the_start": (_.s.substr(-3, 2), ["a", "x", None]),
+    "slice": (_.s[1:], ["1", "b", None]),
+    "empty_slice": (lambda t: t.s[2 : t.n], ["", "", None]),
+    "long_pad": (_.s.lpad(4, "-+"), ["-+-+a1", "-+-+xb", None]),
+    "short_pad": (_.s.rpad(_.n + 1, "."), ["a1", "xb.", None]),
+    "repeat": (_.s.repeat(_.n * 3 - 4), ["", "xbxb", None]),
+    "code_point": (("é" + _.s).ascii_str(), [233, 233, None]),
+    "reverse": ((_.s + "é").reverse(), ["é1a", "ébx", None]),
+    "flat_correlation": (_.n.corr(_.n * 0, how="pop").isnan(), [True] * 3),
+    "edits": (_.s.levenshtein("ab"), [1, 1, None]),
+    "split": (_.s.split(_.n.cast("string")).length(), [2, 1, None]),
+    "date_parts": (ibis.date(2024, _.n, 29), [date(2024, n, 29) for n in (1, 2, 3)]),
+    "time_parts": (ibis.time(_.d, 59, 0).hour(), [3, 0, None]),
+    "moment_parts": (ibis.timestamp(2024, 1, 31, _.n, 0, 59).hour(), [1, 2, 3]),
+    "parse_time": (("0" + _.n.cast("string") + ".30").as_time("%H.%M").hour(), [1, 2, 3]),
+    "seven_days": (_.at.bucket(days=7).day(), [29, 26, None]),
+    "seven_months": (_.at.bucket(months=7).month(), [9, 11, None]),
+    "early_bucket": ((_.at - ibis.interval(years=60)).bucket(minutes=15).hour(), [22, 0, None]),
+    "natural_log": (_.n.log().round(2), [0, 0.69, 1.1]),
+    "null_bound": (_.n.clip(upper=_.d), [1, 0, 3]),
+    "last_item": (("[5, " + _.n.cast("string") + "]").cast("json")[-1].int, [1, 2, 3]),
 }
 AGGREGATES = {
     "mean": ((_.n * _.n).mean(), 14 / 3),
@@ -75,6 +102,9 @@ AGGREGATES = {
     "no_text": (_.s.group_concat(",", where=_.n > 9), None),
     "last": (_.s.last(order_by=_.n), "xb"),
     "items": (_.d.collect(order_by=_.n), [3, 0]),
+    "no_items": (_.d.collect(where=_.n > 9), None),
+    "best": (_.n.argmin(_.d), 2),
+    "best_without_key": (_.n.argmax(_.d, where=_.n == 3), 3),
     "quantile": (_.n.quantile(0.25), 1.5),
     "some_quantile": (_.n.quantile(0.5, where=_.n > 1), 2.5),
     "trues": ((_.n > 1).sum(), 2),
@@ -119,6 +149,40 @@ def test_what_snowflake_lacks_is_refused_there(run, project):
         else:
             with pytest.raises(ConfigError, match=named):
                 run(table.select(made=made))
+
+
+def test_a_value_that_snowflake_would_treat_otherwise_fails_there(run, project):
+    table, on_duckdb = ibis.memtable(ROWS), project.settings["targets"]["dev"]["engine"] == "duckdb"
+    for made in (ibis.date(2023, _.n, 29), ibis.date(2023, _.n + 10, 1), ibis.time(1, _.n + 59, 0)):
+        with pytest.raises(WarehouseError, match="out of range" if on_duckdb else "a part of a"):
+            run(table.select(made=made))
+    for made in () if on_duckdb else (_.s.levenshtein("é"), _.s.split(""), (_.s + "e\u0301").reverse()):
+        with pytest.raises(WarehouseError, match="differs from DuckDB"):
+            run(table.select(made=made))
+
+
+def test_an_operation_that_is_not_listed_is_refused_though_ibis_compiles_it():
+    class Novel(ops.StringLength):
+        pass
+
+    compiler = make_compiler(SnowflakeDialect(), {})
+    type(compiler).visit_Novel = type(compiler).visit_StringLength
+    table = ibis.table({"s": "string"}, name="t")
+
+    with pytest.raises(UnsupportedOperationError, match="no known equal of Ibis's Novel"):
+        compiler.to_sqlglot(table.select(made=Novel(table.s).to_expr()))
+    assert [name for name in ALLOWED if not hasattr(compiler, f"visit_{name}")] == []
+
+
+def test_a_tables_unnest_keeps_empty_arrays_only_when_asked(run):
+    table = ibis.memtable(pa.table({"n": [1, 2], "tags": [["a", ""], []]}))
+
+    assert run(table.unnest("tags", offset="at").order_by("at")) == {
+        "n": [1, 1],
+        "tags": ["a", ""],
+        "at": [0, 1],
+    }
+    assert run(table.unnest("tags", keep_empty=True).order_by("tags"))["tags"] == ["", "a", None]
 
 
 def test_any_looks_at_every_row(run):
