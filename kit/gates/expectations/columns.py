@@ -56,13 +56,13 @@ def _mean(scope: Scope, column: str) -> Measure:
 
 
 def _distinct(scope: Scope, column: str) -> Measure:
-    (count,) = yield scope.aggregates(f"COUNT(DISTINCT {scope.only(scope.column(column).sql)})")
+    (count,) = yield scope.distinct_counts(f"COUNT(DISTINCT {scope.only(scope.column(column).sql)})")
     return count, types.INTEGER
 
 
 def _distinct_share(scope: Scope, column: str) -> Measure:
     found = scope.column(column)
-    part, whole = yield scope.aggregates(
+    part, whole = yield scope.distinct_counts(
         f"COUNT(DISTINCT {scope.only(found.sql)})", scope.count(found.present)
     )
     return part / whole if whole else 0, types.DOUBLE
@@ -128,7 +128,7 @@ def distinct_values(scope: Scope, column: str, value_set: list[Any], only: bool,
     found = scope.column(column)
     listed = found.among(value_set)
     tests = [f"{found.present} AND NOT ({listed})"] * only + [listed] * every
-    counts = yield scope.aggregates(
+    counts = yield scope.distinct_counts(
         *(f"COUNT(DISTINCT {scope.only(f'CASE WHEN {t} THEN {found.sql} END')})" for t in tests)
     )
 

@@ -149,6 +149,10 @@ class Scope:
     def aggregates(self, *aggregates: str) -> Aggregates:
         return self.source, list(aggregates)
 
+    def distinct_counts(self, *aggregates: str) -> Aggregates:
+        """These get a pass of their own. Beside other aggregates, DuckDB 2 spends 500 MB and a third more time."""
+        return relation(f"SELECT * FROM {self.source}"), list(aggregates)
+
     def select(self, fields: str, *tests: str) -> str:
         return f"SELECT {fields} FROM {self.source} WHERE {all_of([self.where, *tests])}"
 
