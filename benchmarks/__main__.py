@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.harness import Measure, Result
+from benchmarks.harness import AIM, Measure, Result
 from tests.offline import OFFLINE
 
 HERE = Path(__file__).parent
@@ -97,7 +97,7 @@ def table_row(result):
     def cost(measure):
         return f"{measure.seconds:.3g} s" + (f", {measure.megabytes:,.0f} MB" if measure.megabytes else "")
 
-    if result.speedup < 1:
+    if result.speedup < 1 or (result.speedup == 1 and ratio(result) < 1):
         found, target = f"{1 / ratio(result):.1f}x the time", f"at most {1 / result.speedup:.3g}x"
     else:
         found, target = f"{ratio(result):.1f}x faster", f"{result.speedup:g}x"
@@ -112,7 +112,7 @@ def draw(results):
     matplotlib.use("agg")
     from matplotlib import pyplot, ticker
 
-    shown = [result for result in reversed(results) if result.speedup >= 1]
+    shown = [result for result in reversed(results) if result.speedup >= 1 and result.peer_name != AIM]
     figure, axes = pyplot.subplots(figsize=(10, 1 + 0.3 * len(shown)), layout="constrained")
     places = range(len(shown))
     axes.barh(places, [ratio(r) for r in shown], color=["#2b7a78" if met(r) else "#d98e32" for r in shown])

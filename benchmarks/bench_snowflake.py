@@ -10,7 +10,7 @@ from unittest import mock
 
 import snowflake.connector
 
-from benchmarks.harness import Measure, Result, measure
+from benchmarks.harness import AIM, Measure, Result, measure
 from kit.demo import api, scaffold, season
 from tests.snowflake_fixtures import Emulator
 
@@ -50,6 +50,6 @@ def run(work, scale):
                 [(points,)] = admin.cursor().execute("SELECT SUM(points) FROM analytics.league_table")
                 assert points == sum(record["points"] for _, record in season.records(last))
                 title = f"Simulated Snowflake, {DELAY} s a statement: {label} ({statements} statements)"
-                yield Result(title, measured, "the target time", Measure(aim), speedup=1)
+                yield Result(title, measured, AIM, Measure(aim), speedup=1)
     finally:
         emulator.stop()

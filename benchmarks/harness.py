@@ -18,6 +18,7 @@ from uv import find_uv_bin
 from tests.offline import OFFLINE
 
 PROGRAMS = Path(__file__).parent / "programs"  # the measured programs, ours and the peers'
+AIM = "the target time"  # in place of a peer
 DUCKDB = f"duckdb=={duckdb.__version__}"  # both sides get the same engine
 DLT = ("dlt[duckdb,parquet,sql_database,filesystem]==1.31.*", DUCKDB, "pandas", "connectorx",
        "psycopg2-binary", "pymysql", "pymongo")  # fmt: skip
