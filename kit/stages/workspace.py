@@ -3,6 +3,7 @@
 Loading, writing and publishing are functions that read a workspace and call its methods.
 """
 
+import errno
 import shutil
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -101,6 +102,11 @@ class Workspace(DraftReader):
                 if self._catalog:
                     self.marks(self._catalog).mask_error(error, {table, *self.reads, *self.drafts})
                 error.state = error.state or f"{table} was not drafted. {UNCHANGED}"
+            elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+                state = f"{table} was not drafted. {UNCHANGED}"
+                raise KitError(
+                    f"The disk is full: {error}", state, "Free some space, and try again."
+                ) from None
             raise
 
     def _refuse_foreign(self, catalog: Catalog, table: str, kind: str) -> None:
@@ -362,4 +368,11 @@ class Workspace(DraftReader):
             yield outcome
             outcome.reads = sorted({*outcome.reads, *self.reads})
             if self.run and msgspec.json.encode(outcome) != before:
-                self.run.write_outcome(outcome)
+                try:
+                    self.run.write_outcome(outcome)
+                except OSError as error:
+                    raise KitError(
+                        f"The run's record of {self.name} could not be written: {error}",
+                        "What the stage has published stays." if self.committed else UNCHANGED,
+                        "Mend the cause, such as a full disk, and resume the run.",
+                    ) from None

@@ -22,8 +22,8 @@ from tests.proof.reader import MARKS, hold_the_file, read_throughout
 from tests.proof.runs import STAGES, Forked, KitRun, arm_notebooks, edit_code, forks, make_project, notes
 from tests.support import Server
 
-# Where two sessions create one table at the same moment, the emulator refuses one with DuckDB's own words.
-LOST_RACE = "ConflictError|write-write conflict on create"
+# Where two sessions create or alter one table at the same moment, the emulator refuses one with DuckDB's own words.
+LOST_RACE = "ConflictError|write-write conflict on create|altered by a different transaction"
 SIGNS = {
     "race": f"{LOST_RACE}|Waiting up to",
     "full disk": "No space left|File too large",

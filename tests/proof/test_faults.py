@@ -1,15 +1,19 @@
 """A short round of the campaign, proof that its checks can fail, and the cases that it has found."""
 
+import errno
 import random
+import shutil
 from collections import Counter
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime
+from unittest import mock
 
 import msgspec
+import pyarrow as pa
 import pytest
 
 import kit
-from kit.project.context import VARIABLE, RunContext
+from kit.project.context import VARIABLE, RunContext, running
 from tests.proof.campaign import play
 from tests.proof.checks import BrokenPromise
 from tests.proof.episode import Episode, Season
@@ -248,3 +252,36 @@ def test_a_resumed_run_takes_no_pages_from_an_older_run(local, server, monkeypat
     local.load("raw.t", kit.api(server.url).stream("t"))
 
     assert local.rows("raw.t") == [("Tuesday",)]
+
+
+def test_a_record_that_cannot_be_written_is_an_error_that_says_what_was_published(local, tmp_path):
+    def stage_in(folder):
+        folder.mkdir()
+        run = RunContext(id="1", stage="raw/t", target="dev", folder=str(folder), started=datetime.now(UTC))
+        with running(run):
+            stage = kit.stage("raw/t")
+        stage.load("raw.t", [{"id": 1}])
+        return stage
+
+    stage = stage_in(tmp_path / "before")
+    shutil.rmtree(tmp_path / "before")
+    with pytest.raises(kit.KitError, match=r"(?s)could not be written.*Nothing was published"):
+        stage.publish()
+
+    stage = stage_in(tmp_path / "after")
+    full = mock.patch.object(RunContext, "write_outcome", fail_once_committed)
+    with full, pytest.raises(kit.KitError, match="has published stays"):
+        stage.publish()
+    assert local.rows("raw.t") == [(1,)]
+
+
+def fail_once_committed(run, outcome):
+    if outcome.commits:
+        raise OSError("No space left on device")
+
+
+def test_a_frame_that_finds_the_disk_full_is_not_drafted(local):
+    stage, rows = kit.stage("raw/t"), pa.table({"id": range(1000)})
+    full = mock.patch("pyarrow.parquet.write_table", side_effect=OSError(errno.ENOSPC, "No space left"))
+    with full, pytest.raises(kit.KitError, match=r"(?s)disk is full.*raw.t was not drafted"):
+        stage.write("raw.t", rows)
