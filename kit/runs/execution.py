@@ -18,6 +18,8 @@ from kit.project.system import kill_tree
 from kit.runs.records import Failure, plain_failure
 
 GRACE_SECONDS = 3
+# What a stage's process imports while it waits for work, beside the modules that both engines need.
+ENGINE_IMPORTS = {"duckdb": (), "snowflake": ("kit.engines.snowflake.warehouse", "snowflake.snowpark")}
 
 
 def launch(project: Project, target: Target, arguments: list[str], errors: Any) -> subprocess.Popen[bytes]:

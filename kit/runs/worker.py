@@ -20,6 +20,7 @@ from kit.project import secrets
 from kit.project.config import load_project
 from kit.project.context import running
 from kit.project.system import collector_paused
+from kit.runs.execution import ENGINE_IMPORTS
 from kit.runs.records import failure_of
 from kit.stages.magic import publish_model
 from kit.stages.models import read_model
@@ -38,7 +39,7 @@ SLOW_IMPORTS = (
 )
 
 
-def main() -> None:
+def main(engine: str) -> None:
     requests: queue.Queue[Any] = queue.Queue()
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -51,9 +52,10 @@ def main() -> None:
     secrets.listeners.append(answer)
     project = load_project()
     with collector_paused():
-        for module in SLOW_IMPORTS:
+        for module in (*SLOW_IMPORTS, *ENGINE_IMPORTS[engine]):
             if requests.empty():
-                import_module(module)
+                with suppress(ImportError):  # the model that needs it will say what to install
+                    import_module(module)
         gc.freeze()
     with engines.sharing(), ExitStack() as holding:
         held_until = 0.0
@@ -91,5 +93,5 @@ def _listen(source: BinaryIO, requests: queue.Queue[Any]) -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
     os._exit(0)  # all is closed, and the listener still has the input

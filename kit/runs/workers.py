@@ -19,7 +19,7 @@ CLOSE_SECONDS = 600  # closing a DuckDB file writes out all that is new in it
 class Worker(StageProcess):
     def __init__(self, project: Project, target: Target) -> None:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - `close` does
-        self._program: Any = launch(project, target, ["kit.runs.worker"], self._errors)
+        self._program: Any = launch(project, target, ["kit.runs.worker", target.engine], self._errors)
         super().__init__(self._program.pid)
 
     def ask(self, request: Any) -> Failure | None:

@@ -23,6 +23,7 @@ import psutil
 
 from kit.project import secrets
 from kit.project.system import collector_paused, kill_tree
+from kit.runs.execution import ENGINE_IMPORTS
 from kit.runs.records import failure_of
 
 FAILURE_SUFFIX = ".failure"
@@ -45,7 +46,6 @@ WARM = (
     "kit.engines.duckdb.warehouse",
 )
 WARM_LATER = ("pandas",)  # slow, and not every stage needs it, so the first does not wait for it
-ENGINES = {"duckdb": (), "snowflake": ("kit.engines.snowflake.warehouse", "snowflake.snowpark")}
 
 
 def main(folder: str, mode: str, engine: str) -> None:
@@ -65,7 +65,7 @@ def main(folder: str, mode: str, engine: str) -> None:
     if mode != "fork":
         threading.Thread(target=outlive_nobody, daemon=True).start()
         _serve(folder, tell)
-    _warm("kit.runs.notebooks.ipykernel_adapter", *WARM, *ENGINES[engine])
+    _warm("kit.runs.notebooks.ipykernel_adapter", *WARM, *ENGINE_IMPORTS[engine])
     with suppress(Exception):  # its import opened one, with threads; DuckDB opens another on demand
         sys.modules["duckdb"].default_connection().close()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -112,8 +112,9 @@ class Fetcher:
             self.selector.select(page)
         return page
 
-    def _probe(self, request: Request) -> Page | None:
-        """The answer to a request that the API need not allow, if it has records."""
+    def _probe(self, request: Request, allowed: Request | None = None) -> Page | None:
+        """The answer to a request that the API need not allow, if it has records. A crash may be an outage:
+        given a request that is `allowed`, wait until that one is answered, and ask once more."""
         stream = self.stream
         try:
             page = self.session.send(
@@ -125,6 +126,9 @@ class Fetcher:
             return None
         except ConfigError:  # `on_response` was not written for a refusal
             return None
+        if allowed and page.status >= 500:
+            self._get(allowed)
+            return self._probe(request)
         if not page.ignored:
             with suppress(SourceError):  # a refusal inside a 200
                 self.selector.select(page)
@@ -184,7 +188,7 @@ class Fetcher:
         paging = self.stream.paging
         if self._starts_at_one:
             return
-        zero = self._probe(first.set(paging.param, 0, paging.into))
+        zero = self._probe(first.set(paging.param, 0, paging.into), allowed=first)
         keys = self._keys(zero).split(SEPARATOR) if zero else []
         if zero and not audit.boundaries.were_read(keys).all():
             one = self._get(first)  # the unread records may only be new, and on page 1 by now

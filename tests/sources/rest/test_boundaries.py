@@ -61,11 +61,23 @@ def test_an_api_that_counts_from_one_may_answer_page_zero_as_it_likes(read, serv
         server.routes["/a"] = lambda r, zero=zero: (pages | {"0": zero}).get(r.query["page"], [])
         server.requests.clear()
         assert len(read("a", paging=paging.page())) == 3
-        assert [r.query["page"] for r in server.requests] == ["1", "2", "3", "0"]
+        again = ["1", "0"] if getattr(zero, "status", 0) in (500, 502) else []
+        assert [r.query["page"] for r in server.requests] == ["1", "2", "3", "0", *again]
     server.routes["/a"] = lambda r: [
         one | {"now": next(clock)} for one in pages.get(r.query["page"].replace("0", "1"), [])
     ]
     assert len(read("a", paging=paging.page())) == 3
+
+
+@pytest.mark.parametrize("status", [500, 502])
+def test_an_outage_does_not_pass_for_a_refusal_of_page_zero(read, server, status):
+    pages = {"0": [{"id": 0}], "1": [{"id": 1}]}
+    server.routes["/a"] = lambda r: (
+        Reply({}, status) if len(server.requests) in (3, 4) else pages.get(r.query["page"], [])
+    )
+    with pytest.raises(kit.SourceError, match="numbers its pages from 0"):
+        read("a", paging=paging.page())
+    assert [r.query["page"] for r in server.requests[:6]] == ["1", "2", "0", "1", "1", "0"]
 
 
 def test_on_response_need_not_expect_the_refusal_of_page_zero(read, server):
