@@ -18,7 +18,7 @@ from tests.offline import OFFLINE
 
 HERE = Path(__file__).parent
 DOCS, KEPT = HERE.parent / "docs", HERE / "results.json"
-KEPT_SCALES = (1, 5)  # the page has a table for each
+KEPT_SCALES = (1, 5)  # the page has a ratio for each
 TOPICS = sorted(file.stem.removeprefix("bench_") for file in HERE.glob("bench_*.py"))
 
 
@@ -51,7 +51,7 @@ def middle(results):
 
 
 def keep(size, topic, results):
-    """Replace one topic's figures at one size, and write that size's table again."""
+    """Replace one topic's figures at one size, and write the table and the chart again."""
     for result in results:
         for side in ("kit", "peer"):
             result[side] = {
@@ -60,27 +60,42 @@ def keep(size, topic, results):
     kept = json.loads(KEPT.read_text())
     kept.setdefault(size, {})[topic] = results
     KEPT.write_text(json.dumps(kept, indent=1, sort_keys=True) + "\n")
-    everything = [
-        Result(**found | {"kit": Measure(**found["kit"]), "peer": Measure(**found["peer"])})
-        for name in sorted(kept[size])
-        for found in kept[size][name]
-    ]
+    everything, rows = [], []
+    for name in sorted(kept["1x"]):
+        usual, larger = (list(map(restored, kept.get(scale, {}).get(name, ()))) for scale in ("1x", "5x"))
+        everything += usual
+        rows += (table_row(result, take_larger(result, larger)) for result in usual)
     machine = (
         f"{os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GB, "
         f"{platform.system()} {platform.machine()}, Python {platform.python_version()}"
     )
-    header = ["| Work | kit | Compared with | Ratio | Target | |", "|---|---|---|---|---|---|"]
-    figures = "\n".join([f"Measured on {machine}.", "", *header, *map(table_row, everything)])
+    header = ["| Work | kit | Compared with | Target | Ratio | At five times the size |", "|---" * 6 + "|"]
+    figures = "\n".join([f"Measured on {machine}.", "", *header, *rows])
     page = DOCS / "benchmarks.md"
     page.write_text(
         re.sub(
-            rf"(?s)(<!-- {size} -->).*?(<!-- end -->)",
+            r"(?s)(<!-- figures -->).*?(<!-- end -->)",
             lambda m: f"{m[1]}\n{figures}\n{m[2]}",
             page.read_text(),
         )
     )
-    if size == "1x":
-        draw(everything)
+    draw(everything)
+
+
+def restored(found):
+    return Result(**found | {"kit": Measure(**found["kit"]), "peer": Measure(**found["peer"])})
+
+
+def take_larger(result, larger):
+    """The same work at the larger size, if it has one: its title differs only in its numbers."""
+
+    def words(one):
+        return re.sub(r"[\d,.]", "", one.work + one.peer_name)
+
+    if not (found := next((one for one in larger if words(one) == words(result)), None)):
+        return None
+    larger.remove(found)
+    return found if found.work != result.work else None
 
 
 def ratio(result):
@@ -93,17 +108,19 @@ def met(result):
     )
 
 
-def table_row(result):
+def table_row(result, larger=None):
     def cost(measure):
         return f"{measure.seconds:.3g} s" + (f", {measure.megabytes:,.0f} MB" if measure.megabytes else "")
 
-    if result.speedup < 1 or (result.speedup == 1 and ratio(result) < 1):
-        found, target = f"{1 / ratio(result):.1f}x the time", f"at most {1 / result.speedup:.3g}x"
-    else:
-        found, target = f"{ratio(result):.1f}x faster", f"{result.speedup:g}x"
+    def found(one):
+        slower = one.speedup < 1 or ratio(one) < 1
+        text = f"{1 / ratio(one):.1f}x the time" if slower else f"{ratio(one):.1f}x faster"
+        return text if met(one) else f"{text}, **missed**"
+
+    target = f"at most {1 / result.speedup:.3g}x" if result.speedup < 1 else f"{result.speedup:g}x"
     target += f", {result.max_megabytes:,.0f} MB" if result.max_megabytes else ""
-    cells = result.work, cost(result.kit), f"{result.peer_name}: {cost(result.peer)}", found, target
-    return f"| {' | '.join(cells)} | {'met' if met(result) else '**missed**'} |"
+    cells = result.work, cost(result.kit), f"{result.peer_name}: {cost(result.peer)}", target, found(result)
+    return f"| {' | '.join(cells)} | {found(larger) if larger else ''} |"
 
 
 def draw(results):
