@@ -247,7 +247,7 @@ def test_a_page_that_trickles_or_stalls_times_out(local, server, pause):
 @pytest.mark.slow
 @pytest.mark.parametrize("project", ["snowflake"], indirect=True)
 def test_a_commit_does_not_wait_for_another_for_ever(project, monkeypatch):
-    monkeypatch.setitem(snowflake_connection._PARAMETERS, "LOCK_TIMEOUT", 1)
+    monkeypatch.setitem(snowflake_connection._OWN_SESSION, "LOCK_TIMEOUT", 1)
     project.load("raw.t", [{"a": 1}])
     other = kit.connect().warehouse
 
