@@ -21,6 +21,7 @@ from kit.store.columns import Layout
 from kit.store.draft import Draft
 from kit.store.keys import equal
 from kit.store.pending import Pending
+from kit.store.quarantine import held_count
 from kit.values import types
 from kit.values.names import FILE, SEQUENCE
 
@@ -120,7 +121,7 @@ def _draft(
                 raise error
         if FILE in pending.layout.wide:
             _refuse_emptied_files(pending, extract)
-            if draft.key and (pending.duplicates or _moves_keys(pending.change)):
+            if draft.key and (pending.duplicates or _moves_keys(pending)):
                 pending = pending.with_entry(keys_overlap=True)
         parents = (name for name, other in workspace.drafts.items() if other.source is extract.parent)
         if extract.parent and (parent := next(parents, None)):
@@ -219,9 +220,14 @@ def _refuse_emptied_files(pending: Pending, extract: Extract) -> None:
         )
 
 
-def _moves_keys(change: Change) -> bool:
-    """Whether a row takes the place of another file's."""
+def _moves_keys(pending: Pending) -> bool:
+    """Whether a row takes the place of another file's. Either may be held."""
+    change, incoming = pending.change, pending.incoming
     catalog, sql, key = change.catalog, change.catalog.warehouse.dialect, change.draft.key
+    if change.stored and (pending.held or held_count(catalog, incoming.table)):
+        from kit.sources.files.changes import key_holders
+
+        return bool(key_holders(catalog, incoming.table, incoming.rows, incoming.shape, key))
     if not change.updated:
         return False
     stored = change.draft.within or f"({catalog.select(change.draft.table, change.layout.wide)})"

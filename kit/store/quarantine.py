@@ -7,11 +7,11 @@ from datetime import datetime
 from kit.engines.base import Warehouse
 from kit.engines.catalog import Catalog, side_table
 from kit.engines.entries import HistoryEntry, TableEntry
-from kit.engines.slices import Matching, Ranges, Slice, Whole, in_slice
+from kit.engines.slices import Matching, Ranges, Slice, Whole, slice_test
 from kit.store.columns import lay_out
 from kit.store.draft import AT, Draft, Snapshots
 from kit.store.history import TICK
-from kit.store.keys import any_null, equal
+from kit.store.keys import any_null, equal, without
 from kit.store.newest import supersedes
 from kit.values import types
 from kit.values.names import REASON, SEQUENCE
@@ -80,18 +80,27 @@ def held_draft(catalog: Catalog, draft: Draft, failed: str | None, times: Sequen
     select = sql.project(f"{failed} AS f", has, wide)
     if held_count(catalog, draft.table) and not draft.replay:
         covered, identity, order = _reach(draft, times)
-        earlier = in_slice(sql, f"({catalog.select(table, wide)})", wide, covered, inside=False)
-        select += f" UNION ALL SELECT {sql.names(wide, 'h')} FROM {earlier} AS h"
+        held, (join, inside) = f"({catalog.select(table, wide)})", slice_test(sql, wide, covered)
+        stays = f"NOT COALESCE({inside}, FALSE)"
         if identity and set(identity) <= catalog.entries[table].shape.keys():
             incoming = sql.project(f"{draft.rows} AS m", draft.shape, wide)
             if tombstones := draft.deletions(sql, wide):
                 incoming += f" UNION ALL SELECT * FROM {tombstones} AS t"
             limit = draft.order_limit if order and wide[order] == draft.shape[order] else None
-            select += (
-                f" LEFT JOIN ({incoming}) AS n ON {equal(sql, identity, 'h', 'n')} "
-                f"AND {supersedes(sql, order, 'n', 'h', limit)} WHERE n.{sql.name(identity[0])} IS NULL"
+            join += f" LEFT JOIN ({incoming}) AS n ON {equal(sql, identity, 's', 'n')}"
+            # As with a stored row, an older record takes its place neither inside the slice nor outside.
+            stays = (
+                f"CASE WHEN n.{sql.name(identity[0])} IS NULL THEN {stays} "
+                f"ELSE NOT ({supersedes(sql, order, 'n', 's', limit)}) END"
             )
-            select = f"SELECT DISTINCT * FROM ({select}) AS u"  # a null key matches nothing
+        else:
+            identity = ()
+        earlier = f"SELECT {sql.names(wide, 's')} FROM {held} AS s{join} WHERE {stays}"
+        if identity:  # a null key matches nothing, so it needs the DISTINCT
+            newest = without(sql, f"({select})", f"({earlier})", identity)
+            select = f"SELECT DISTINCT * FROM (SELECT * FROM {newest} AS f UNION ALL {earlier}) AS u"
+        else:
+            select += f" UNION ALL {earlier}"
     rows = catalog.warehouse.materialize(select)
     return Draft(table=table, rows=rows, columns=[Column(*item) for item in wide.items()], slice=Whole())
 
@@ -100,7 +109,7 @@ def _reach(draft: Draft, times: Sequence[datetime]) -> tuple[Slice | Matching, S
     """Which held rows a draft supersedes: those in a slice, and those that match a newer row in some columns."""
     snapshots = draft.snapshots
     if snapshots is None:
-        return draft.slice, draft.key, draft.order
+        return draft.slice, draft.key, None if isinstance(draft.slice, Whole) else draft.order
     if snapshots.discard:
         return Whole(), (), None
     full = times if snapshots.deletes else ()

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import kit
-from kit.engines.slices import Groups, Ranges
+from kit.engines.slices import Groups, Ranges, Whole
 from kit.sources.base import DELETED, Source
 from kit.sources.spool import Spool
 from kit.values.types import Column
@@ -109,3 +109,19 @@ def test_a_cursor_above_the_limit_holds_back_no_correction(project):
     project.load(TABLE, Feed({"id": 1, "at": 2025}, {"id": 2, "at": 2025}, order="at", order_limit=2027))
 
     assert project.rows(TABLE) == [(1, 2025), (2, 2026)]
+
+
+@pytest.mark.parametrize("part", [None, Ranges("at", [(0, None)]), Groups(["id"], [(1,), (2,), (3,)])])
+def test_an_older_record_never_takes_the_place_of_a_held_one(project, part):
+    def load(at, *values, **extract):
+        records = ({"id": id_, "at": at, "v": v} for id_, v in enumerate(values, 1))
+        project.load(TABLE, Feed(*records, order="at", **extract))
+        held = kit.connect().quarantined(TABLE).to_pyarrow().to_pylist()
+        return sorted((row["id"], row["at"]) for row in held)
+
+    project.suite(TABLE, expect("expect_column_values_to_not_be_null", column="v", on_fail="quarantine"))
+    load(5, None, None, 1)
+
+    assert load(3, 1, None, 1, slice=part) == [(1, 5), (2, 5)]
+    assert load(6, 1, None, 1, slice=part) == [(2, 6)]
+    assert load(2, 1, 1, 1, slice=Whole()) == []

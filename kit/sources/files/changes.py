@@ -7,7 +7,8 @@ catalog stores only the end again.
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from kit.engines.catalog import Catalog
+from kit.engines.base import Shape
+from kit.engines.catalog import Catalog, side_table
 from kit.engines.slices import Groups, Whole
 from kit.project.errors import ConfigError, SourceError
 from kit.sources.base import Extract, Reading
@@ -169,21 +170,34 @@ def _contests(reading: Reading, extract: Extract) -> list[tuple[str, str]]:
 
 
 def _shared_keys(reading: Reading, extract: Extract) -> list[tuple[str, str]]:
-    """Each file of this read that has a key whose stored row is another file's, with that file."""
     warehouse = reading.warehouse
     if not (warehouse and extract.receipt.received):
         return []
-    sql, file = warehouse.dialect, warehouse.dialect.name(FILE)
-    stored = {column.name: column.type for column in reading.columns}
     has = {column.name: column.type for column in extract.columns if column.name in (*extract.key, FILE)}
-    common = {name: types.wider(stored.get(name, types.NULL), type_)[-1] for name, type_ in has.items()}
     rows = f"({extract.select})"
     if not extract.in_warehouse:
         rows = warehouse.ingest(f"SELECT {SQL.names(has)} FROM {rows}", has)
-    same = " AND ".join(f"n.{sql.name(name)} = o.{sql.name(name)}" for name in extract.key)
-    pairs = warehouse.rows(
-        f"SELECT DISTINCT n.{file}, o.{file} FROM ({sql.project(rows, has, common)}) AS n "
-        f"JOIN ({Catalog.read(warehouse).select(reading.table, common)}) AS o ON {same} ORDER BY 1, 2"
-    )
+    pairs = key_holders(Catalog.read(warehouse), reading.table, rows, has, extract.key)
     warehouse.release([rows])
-    return [(name, holder) for name, holder in pairs if holder not in (name, None)]
+    return pairs
+
+
+def key_holders(
+    catalog: Catalog, table: str, rows: str, has: Shape, key: Sequence[str]
+) -> list[tuple[str, str]]:
+    """Each file of `rows` that has a key whose newest row is another file's, with that file.
+    A row in quarantine is newer than the stored one."""
+    sql, file = catalog.warehouse.dialect, catalog.warehouse.dialect.name(FILE)
+    held = catalog.stored(side_table("held", table))
+    entries = [*([held] if held and held.rows else ()), catalog.entry(table)]
+    common, joins = {name: has[name] for name in (*key, FILE)}, ""
+    for entry in entries:
+        common = {name: types.wider(entry.shape.get(name, types.NULL), t)[-1] for name, t in common.items()}
+    for at, entry in enumerate(entries):
+        same = " AND ".join(f"n.{sql.name(name)} = o{at}.{sql.name(name)}" for name in key)
+        joins += f" LEFT JOIN ({catalog.select(entry.name, common)}) AS o{at} ON {same}"
+    holder = f"COALESCE(o0.{file}, o{len(entries) - 1}.{file})"
+    return catalog.warehouse.rows(
+        f"SELECT DISTINCT n.{file}, {holder} FROM ({sql.project(f'{rows} AS r', has, common)}) AS n{joins} "
+        f"WHERE n.{file} <> {holder} ORDER BY 1, 2"
+    )
