@@ -2,9 +2,10 @@
 
 import os
 from contextlib import suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 import kit
 from kit.cli.app import TargetOption, YesOption, app, confirm
@@ -67,12 +68,19 @@ def adopt(
     print(f"{table} passed from {tables.adopt(kit.connect(target), table, stage)} to {stage}.")
 
 
-@app.command()
+class _Quarantine(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """`--replay=TABLE` is a released form, and a flag takes no value."""
+        parts = (arg.split("=", 1) if arg.startswith("--replay=") else [arg] for arg in args)
+        return super().parse_args(ctx, [arg for part in parts for arg in part])
+
+
+@app.command(cls=_Quarantine)
 def quarantine(
-    table: Annotated[str | None, typer.Argument(help="Show only this table's rows.")] = None,
+    table: Annotated[str | None, typer.Argument(help="Only this table's rows.")] = None,
     replay: Annotated[
-        str | None, typer.Option(metavar="TABLE", help="Send its held rows through the gate again.")
-    ] = None,
+        bool, typer.Option("--replay", help="Send the table's held rows through the gate again.")
+    ] = False,
     target: TargetOption = None,
     yes: YesOption = False,
 ) -> None:
@@ -81,13 +89,15 @@ def quarantine(
     from kit.runs.recording import command_run
 
     connection = kit.connect(target)
-    if replay is None:
+    if not replay:
         show(tables.HeldRows(connection.catalog(), table and table.lower()).blocks())
         return
+    if table is None:
+        raise kit.ConfigError("--replay needs a table.", next_step="Name one that `kit quarantine` lists.")
     if connection.target.is_protected:
         confirm(f"{connection.target.name} is protected. Publish the rows that pass?", yes)
-    with command_run(connection.project, connection.target, f"replay {replay}") as run:
-        show(tables.replay(connection, replay, run).blocks())
+    with command_run(connection.project, connection.target, f"replay {table}") as run:
+        show(tables.replay(connection, table, run).blocks())
 
 
 @app.command()

@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 import kit
+from kit.store.quarantine import held_count
 from tests.support import expect
 
 JAN, FEB, MAR = (datetime(2024, month, 1, tzinfo=UTC) for month in (1, 2, 3))
@@ -126,3 +127,62 @@ def test_the_report_shows_the_rows_that_broke_the_limit(local):
     stage.load("raw.t", [{"n": n} for n in range(10)])
 
     assert sorted(stage.check().failing("raw.t").n.to_list()) == [8, 9]
+
+
+@pytest.mark.parametrize("form", ["raw.t --replay", "--replay raw.t", "--replay=raw.t"])
+def test_the_table_to_replay_goes_before_or_after_the_flag(local, form):
+    limit(local, 5)
+    local.load("raw.t", rows(a=1, b=9), key="id")
+    limit(local, 9)
+
+    assert local.cli("quarantine", "--replay")[0] == 2
+    assert local.cli("quarantine", *form.split())[0] == 0
+    assert (local.rows("raw.t"), held()) == ([("a", 1), ("b", 9)], [])
+
+
+def deliver(project, name, **values):
+    project.write(f"in/{name}.csv", "id,n\n" + "".join(f"{id},{n}\n" for id, n in values.items()))
+    project.load("raw.t", kit.files("in/*.csv", key="id"))
+    return dict(project.rows("raw.t")), held() if held_count(kit.connect().catalog(), "raw.t") else []
+
+
+@pytest.mark.parametrize("names", [("day-1", "day-2"), ("first", "second")])
+def test_a_corrected_older_file_leaves_a_later_files_row_held(project, names):
+    limit(project, 5)
+    deliver(project, names[0], a=1, b=2)
+    deliver(project, names[1], b=9, c=3)
+
+    assert deliver(project, names[0], a=4, b=2) == ({"a": 4, "b": 2, "c": 3}, [("b", 9)])
+    limit(project, 9)
+    assert project.cli("quarantine", "raw.t", "--replay")[0] == 0
+    assert project.rows("raw.t") == [("a", 4), ("b", 9), ("c", 3)]
+
+
+def test_a_late_older_file_does_not_take_a_key_that_is_only_held(project):
+    limit(project, 5)
+    deliver(project, "day-2", a=1, b=9)
+
+    assert deliver(project, "day-1", b=2, c=3) == ({"a": 1, "c": 3}, [("b", 9)])
+    assert deliver(project, "day-2", a=1) == ({"a": 1, "b": 2, "c": 3}, [])
+
+
+@pytest.mark.parametrize(("older", "newer"), [(2, 9), (8, 9), (8, 2)])
+def test_a_key_that_a_file_drops_goes_back_to_the_older_file(project, older, newer):
+    limit(project, 5)
+    deliver(project, "day-1", a=1, b=older)
+    deliver(project, "day-2", b=newer, c=3)
+    limit(project, 9)
+    assert project.cli("quarantine", "raw.t", "--replay")[0] == 0
+
+    assert deliver(project, "day-2", c=3) == ({"a": 1, "b": older, "c": 3}, [])
+
+
+def test_a_removed_files_held_row_is_not_overwritten_by_an_older_file(project):
+    limit(project, 5)
+    deliver(project, "day-1", a=1, b=2)
+    deliver(project, "day-2", b=9)
+    (project.root / "in/day-2.csv").unlink()
+
+    with pytest.raises(kit.SourceError, match="later file and has been removed"):
+        deliver(project, "day-1", a=4, b=2)
+    assert deliver(project, "day-1", a=4) == ({"a": 4}, [("b", 9)])
