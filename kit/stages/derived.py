@@ -97,7 +97,7 @@ class Derivation(Generic[Entry]):
         if self.plan is None:
             return None
         digest = None if self.unversioned else _digest(self.plan.digest, self.query.columns, self.how)
-        return update(definition_of(self.plan, self.query), digest=digest, source=source)
+        return update(definition_of(self.plan, self.query), digest=digest, source=digest and source)
 
     def _why_unversioned(self) -> str | None:
         if self.plan is None or not self.query.traced:
@@ -214,7 +214,7 @@ class Derivation(Generic[Entry]):
             raise UnprovenError("no definition was stored")
         assert self.definition
         if stored.query.digest != self.definition.digest or stored.name not in self.catalog.shapes:
-            raise UnprovenError("its query changed")
+            raise UnprovenError(self._other_columns(stored) or "its query changed")
         may_hold = (suite and suite.quarantines) or held_count(self.catalog, self.table)
         if may_hold and workspace.is_gate_due(self.catalog, stored, suite):
             raise UnprovenError("its quarantine may hold other rows")
@@ -223,6 +223,20 @@ class Derivation(Generic[Entry]):
             for name in self.definition.reads
             if workspace.has_changed(self.catalog, name, stored.reads.get(name, 0))
         ]
+
+    def _other_columns(self, stored: TableEntry) -> str | None:
+        """A query's digest also covers the names and types of the columns that it reads."""
+        assert self.definition
+        for name, columns in self.definition.reads.items():
+            was, since = self.catalog.entries.get(name), stored.reads.get(name)
+            if since is None:
+                continue
+            if isinstance(was, TableEntry) and was.reshaped > since:
+                was = self.catalog.entries_at(since).get(name)
+            now = self.workspace.shape(self.catalog, name)
+            if was and any(was.shape.get(column) != now.get(column) for column in columns):
+                return f"the columns of {name} changed"
+        return None
 
     def _refresh(self) -> "Refresh | None":
         """None where no column that the query reads has changed."""

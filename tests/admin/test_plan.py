@@ -383,3 +383,43 @@ def test_a_plan_on_an_empty_target_leaves_it_empty_and_a_scripts_table_counts_as
 
     project.load("raw.rates", [{"rate": 1}])
     assert "does not record" in kit.plan().stages["raw/rates"].reason
+
+
+def test_a_plan_runs_the_stages_that_are_behind_their_inputs_and_no_others(project):
+    clock = {"staging/clock": "select current_timestamp as seen"}
+    build(project, MODELS | clock)
+    project.load("raw.orders", [{"id": 1, "shop": "shop-1", "cents": 700}], key="id", mode="merge")
+
+    plan = kit.plan()
+
+    assert plan.stages["staging/orders"].reason == "it is behind raw.orders"
+    assert not {"analytics/ids", "staging/clock"} & plan.stages.keys()
+    ran = run_counts(kit.run(quiet=True))
+    assert counts(plan.tables) == {name: ran[name] for name in ("staging.orders", "analytics.totals")}
+    assert ran.keys() - plan.tables.keys() <= {"staging.clock"}
+    assert not kit.plan().stages
+
+
+def test_a_view_is_behind_a_new_column_of_its_table(project):
+    build(
+        project,
+        {
+            "staging/all": "-- kind: view\nselect * from raw.orders",
+            "curated/all": "select * from staging.all",
+        },
+    )
+    project.load("raw.orders", [{"id": 4, "note": "new"}], key="id", mode="merge")
+
+    assert kit.plan().tables["curated.all"].added == {"note": "string"}
+    kit.run(quiet=True)
+    assert not kit.plan().stages
+
+
+def test_a_plan_rebuilds_a_table_that_lost_a_column(local):
+    build(local, {"staging/orders": ORDERS})
+    assert local.cli("drop", "staging.orders", "--column", "gross", "--yes")[0] == 0
+
+    plan = kit.plan()
+
+    assert plan.stages["staging/orders"].reason == "it has to rebuild staging.orders"
+    assert plan.tables["staging.orders"].added == {"gross": "int64"}

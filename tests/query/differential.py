@@ -135,7 +135,7 @@ class Game:
             assert receipt.rows == found.total()
             if query.provable and receipt.refresh == "rebuilt":
                 expected = ("new table", "query changed", "no longer kept", "large change")
-                expected += ("sum of floats",) if self.widened else ()
+                expected += ("sum of floats", "the columns of") if self.widened else ()
                 assert any(words in receipt.reason for words in expected), (receipt.reason, query)
             self.refreshes[receipt.refresh] += 1
 

@@ -45,6 +45,15 @@ def test_a_table_is_skipped_refreshed_or_rebuilt_and_says_why(project):
     assert project.rows("staging.t")[:2] == [(0, 21), (1, 300)]
 
 
+def test_a_rebuild_tells_a_retyped_input_from_an_edited_query(project):
+    orders(project)
+    derive("select id, cents from raw.orders")
+    orders(project, cents=0.5)
+    assert how(derive("select id, cents from raw.orders")) == ("rebuilt", "the columns of raw.orders changed")
+    orders(project, cents=0.5, added=1)
+    assert how(derive("select id, -cents as cents from raw.orders")) == ("rebuilt", "its query changed")
+
+
 @pytest.mark.parametrize(
     ("query", "reason"),
     [

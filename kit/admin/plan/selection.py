@@ -1,15 +1,17 @@
 """Which stages a plan runs, and why."""
 
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from kit import gates
+from kit.admin.stale import awaits_rebuild
 from kit.display.blocks import as_text
 from kit.engines.catalog import Catalog
-from kit.engines.entries import update
+from kit.engines.entries import CatalogEntry, update
 from kit.project.context import RunContext, TableReceipt
 from kit.project.errors import KitError
 from kit.runs.discovery import layer_of
@@ -38,7 +40,7 @@ class Selection:
         self.changed = set(self.abandoned)  # so far, the tables whose readers must run
 
     def _difference(self, stage: str) -> str | None:
-        """How a stage differs from the one that last published its tables."""
+        """How a stage, or what it reads, differs from when it last published its tables."""
         task, entries = self.tasks[stage], self.catalog.entries
         usage, owned = task.node.usage, self.owned[stage]
         if new := sorted(usage.writes.difference(owned)):
@@ -57,7 +59,25 @@ class Selection:
                 "its parameters or settings" if n == fingerprints.SETTINGS else n for n in sorted(differing)
             ]
             return f"{some(names)} changed"
+        if behind := {name for table in owned for name in self._newer_inputs(entries[table])}:
+            return f"it is behind {some(sorted(behind))}"
+        if stale := [table for table in owned if awaits_rebuild(entries[table])]:
+            return f"it has to rebuild {some(stale)}"
         return "it was named" if stage in self.named else None
+
+    def _newer_inputs(self, entry: CatalogEntry) -> Iterator[str]:
+        """Only direct ones: a reader further down is due once its own input turns out to change."""
+        catalog = self.catalog
+        if entry.kind == "view":  # its rows are never behind, but its columns can be
+            bases = filter(None, map(catalog.stored, catalog.bases(entry.name)))
+            yield from (base.name for base in bases if base.reshaped > entry.commit)
+            return
+        for name, version in entry.reads.items():
+            source = catalog.entries.get(name)
+            # A first-layer stage's own tables move only with its source.
+            own = source and source.owner == entry.owner and not self.may_run(entry.owner)
+            if source and not own and name != entry.name and catalog.changed_since(name, version):
+                yield name
 
     def may_run(self, stage: str) -> bool:
         """The first layer fetches sources, and its notebooks may do so in any way."""
