@@ -17,14 +17,19 @@ _ABOUT_NO_ROW = re.compile(
 _OPENING = re.compile(
     r"(DuckDB: ([A-Za-z ]+? Error: )?|Snow\w+: )?(kit\.pick: .*? cannot be read as .*?: (?=\"))?"
 )
+_PAST_INT64 = re.compile(r"Type INT128 with value .* type INT64|out of representable range: .*\(19, ?0\)")
+_WIDEN = (
+    "A whole number, such as a sum, is too large for int64. Cast it, or what is summed, to decimal(38, 0)."
+)
 
 
 def row_error(project: Project, text: str) -> WarehouseError:
+    next_step = _WIDEN if _PAST_INT64.search(text) else ""
     if not project.settings.personal or _ABOUT_NO_ROW.match(text):
-        return WarehouseError(text)
+        return WarehouseError(text, next_step=next_step)
     opening = _OPENING.match(text)
     assert opening
-    error = WarehouseError(opening[0] + WITHHELD)
+    error = WarehouseError(opening[0] + WITHHELD, next_step=next_step)
     error.withheld = scrub(text[opening.end() :])
     return error
 

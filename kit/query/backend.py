@@ -4,8 +4,9 @@ handed out earlier shows the newest draft, and the stored rows after a publish."
 import json
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from functools import cached_property
-from itertools import count
+from itertools import chain, count
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import ibis
@@ -103,33 +104,37 @@ class Backend(BaseBackend):
         """Rows for a display. No code of the user's gets them, so `on_fetch` is not told."""
         return _conform(self.warehouse.arrow(self.compile(table)), table.schema())
 
+    def _parts(self, expr: ibis.Expr, **options: Any) -> Iterator["pa.Table"]:
+        import pyarrow as pa
+
+        schema, batches = expr.as_table().schema(), self.warehouse.batches(self._to_fetch(expr, **options))
+        return (_conform(pa.Table.from_batches([batch]), schema) for batch in batches)
+
     def to_pyarrow_batches(self, expr: ibis.Expr, /, *, chunk_size: int = 1_000_000, **options: Any) -> Any:
         import pyarrow as pa
 
-        schema, select = expr.as_table().schema(), self._to_fetch(expr, **options)
+        parts = self._parts(expr, **options)
+        first = next(parts)  # it may need wider types than Ibis guessed
 
         def batches() -> Iterator[pa.RecordBatch]:
-            for batch in self.warehouse.batches(select):
-                yield from _conform(pa.Table.from_batches([batch]), schema).to_batches(chunk_size)
+            for part in chain([first], parts):
+                for kept, found in zip(first.schema, part.schema, strict=True):
+                    if found.type not in (kept.type, expr.as_table()[kept.name].type().to_pyarrow()):
+                        raise ConfigError(
+                            f"A later batch of {kept.name} does not fit the first one's type, {kept.type}.",
+                            next_step=f"Cast it to a type that holds every value, such as {found.type}.",
+                        )
+                yield from part.cast(first.schema).to_batches(chunk_size)
 
-        return pa.RecordBatchReader.from_batches(schema.to_pyarrow(), batches())
+        return pa.RecordBatchReader.from_batches(first.schema, batches())
+
+    def to_pandas_batches(self, expr: ibis.Expr, /, *, chunk_size: int = 1_000_000, **options: Any) -> Any:
+        for part in self._parts(expr, **options):
+            for start in range(0, len(part), chunk_size):
+                yield _to_pandas(expr, part.slice(start, chunk_size))
 
     def execute(self, expr: ibis.Expr, /, **options: Any) -> Any:
-        import pyarrow as pa
-
-        table, schema = self._arrow(expr, **options), dict(expr.as_table().schema())
-        frame = table.to_pandas()
-        for name, dtype in schema.items():
-            large = dtype.is_integer() and table[name].null_count and frame[name].abs().max() >= 2**53
-            if dtype.is_nested() or dtype.is_json() or large:  # pandas would make such integers doubles
-                with collector_paused():
-                    values = table[name].to_pylist()
-                    values = [text and _decoded(text) for text in values] if dtype.is_json() else values
-                frame[name] = type(frame[name])(values, dtype=object)
-                schema[name] = dtype if dtype.is_nested() else dt.unknown
-            elif dtype.is_decimal() and pa.types.is_decimal(table[name].type):
-                schema[name] = dt.unknown  # or Ibis would make each value again
-        return expr.__pandas_result__(frame, schema=ibis.schema(schema))
+        return _to_pandas(expr, self._arrow(expr, **options))
 
     def to_polars(self, expr: ibis.Expr, /, **options: Any) -> Any:
         import polars
@@ -178,9 +183,37 @@ class Backend(BaseBackend):
         self.warehouse.close()
 
 
-def _decoded(text: str) -> Any:
+def _to_pandas(expr: ibis.Expr, table: "pa.Table") -> Any:
+    import pyarrow as pa
+
+    frame, schema = table.to_pandas(), dict(expr.as_table().schema())
+    for name, dtype in schema.items():
+        column = table[name]
+        large = pa.types.is_integer(column.type) and column.null_count and frame[name].abs().max() >= 2**53
+        if dtype.is_nested() or dtype.is_json() or large:  # pandas would make such integers doubles
+            with collector_paused():
+                values = _documents(column) if dtype.is_json() else column.to_pylist()
+            frame[name] = type(frame[name])(values, dtype=object)
+            schema[name] = dtype if dtype.is_nested() else dt.unknown
+        elif dtype.is_numeric() and (pa.types.is_decimal(column.type) or column.type != dtype.to_pyarrow()):
+            schema[name] = dt.unknown  # or Ibis would make each value again
+    return expr.__pandas_result__(frame, schema=ibis.schema(schema))
+
+
+def _documents(column: "pa.ChunkedArray") -> list[Any]:
+    """JSON as Python's values. A number that no double holds is a Decimal."""
+    import pyarrow.compute as pc
+
+    from kit.sources.pieces import exact_number
+
+    long = pc.any(pc.match_substring_regex(column, r"[0-9.]{16}|[0-9][eE][+-]?[0-9]{3}")).as_py()
+    decode = msgspec.json.Decoder(float_hook=exact_number if long else None).decode
+    return [text and _decoded(text, decode) for text in column.to_pylist()]
+
+
+def _decoded(text: str, decode: Callable[[str], Any]) -> Any:
     try:
-        return msgspec.json.decode(text)
+        return decode(text)
     except msgspec.DecodeError:  # an engine also takes NaN and the like, which Ibis knows what to do with
         from ibis.formats.pandas import PandasData
 
@@ -196,9 +229,13 @@ def _conform(table: "pa.Table", schema: ibis.Schema) -> "pa.Table":
     for place, wanted in enumerate(schema.to_pyarrow()):
         column = table[wanted.name.lower() if by_name else place]
         if pa.types.is_nested(wanted.type) and not pa.types.is_nested(column.type):
-            column = pa.array([text and json.loads(text) for text in column.to_pylist()], wanted.type)
+            number = Decimal if "decimal128(" in str(wanted.type) else float
+            values = [text and json.loads(text, parse_float=number) for text in column.to_pylist()]
+            column = pa.array(values, wanted.type)
         elif pa.types.is_null(wanted.type):
             column = pa.nulls(len(column))
+        elif pa.types.is_floating(column.type) and pa.types.is_decimal(wanted.type):
+            pass  # a mean or a power, whose cast would drop digits or invent them
         elif column.type != wanted.type:
             # Where Ibis guessed a type that would lose digits, the engine's stays.
             with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
