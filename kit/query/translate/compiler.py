@@ -7,7 +7,7 @@ import sqlglot
 from sqlglot import ErrorLevel, UnsupportedError, exp
 
 from kit.engines.dialect import Dialect
-from kit.query.translate.nodes import SPLICE, Node, drop_layers, list_tuples, spliced, table_of
+from kit.query.translate.nodes import SPLICE, Node, drop_layers, list_tuples, spliced, sql, table_of
 from kit.query.translate.precedence import bracket_tests
 
 _IN_UTC = "due to timezone handling"  # sqlglot's warning does not apply: every session is in UTC
@@ -29,6 +29,9 @@ def make_compiler(dialect: Dialect, queries: Mapping[str, exp.Query], portable: 
     class Compiler(Base):
         SIMPLE_OPS: ClassVar[dict[type, str]] = {}  # or Ibis would define its methods again, over ours
 
+        class type_mapper(Base.type_mapper):  # type: ignore[name-defined]
+            default_decimal_precision, default_decimal_scale = 38, 9  # as stored; DuckDB's has three places
+
         def visit_Pick(self, op: Any, *, columns: list[Node], **_: Any) -> Node:
             return spliced(
                 op.sql(dialect, [f"\0{place}\0" for place in range(len(columns))]).split("\0"), columns
@@ -44,12 +47,50 @@ def make_compiler(dialect: Dialect, queries: Mapping[str, exp.Query], portable: 
             """DuckDB would keep the fraction, in a column of integers."""
             return self.cast(self.f.floor(super().visit_ExtractEpochSeconds(op, arg=arg)), dt.int64)
 
+        def visit_NonNullLiteral(self, op: Any, *, value: Any, dtype: Any) -> Node:
+            if dtype.is_decimal() and dtype.precision is None and value.is_finite():
+                whole, _, places = f"{value:f}".lstrip("-").partition(".")
+                if len(whole + places) <= 38:  # Ibis would round it to the default size
+                    return self.cast(f"{value:f}", dt.Decimal(len(whole + places), len(places)))
+            return super().visit_NonNullLiteral(op, value=value, dtype=dtype)
+
+        def visit_Floor(self, op: Any, *, arg: Node) -> Node:
+            if op.arg.dtype.is_integer():  # DuckDB would take it as a double
+                arg = sql("{0} + CAST(0 AS DECIMAL(38, 0))", arg)
+            return self.cast(self.f[type(op).__name__.lower()](arg), op.dtype)
+
+        visit_Ceil = visit_Floor
+
+        def visit_Modulus(self, op: Any, *, left: Node, right: Node) -> Node:
+            if _is_exact(op) and op.dtype.is_decimal():  # DuckDB takes wide ones of two scales as doubles
+                left, right = (sql("{0} + ({1} - {1})", *pair) for pair in ((left, right), (right, left)))
+            return super().visit_Modulus(op, left=left, right=right)
+
+        def visit_FloorDivide(self, op: Any, *, left: Node, right: Node) -> Node:
+            """Ibis divides as doubles. Here a quotient that is within one is corrected by what it leaves."""
+            rough = super().visit_FloorDivide(op, left=left.copy(), right=right.copy())
+            if not _is_exact(op):
+                return rough
+            if dialect.engine == "duckdb" and op.left.dtype.is_integer() and op.right.dtype.is_integer():
+                rest = "{0} % {1}"
+                near = f"CASE WHEN {{1}} = 0 THEN {{2}} ELSE ({{0}} - {rest}) // {{1}} END"  # zero must fail
+            else:
+                guess = "CAST({0} / {1} AS DECIMAL(38, 0))"
+                near = f"({guess} + CAST(({{0}} - {guess} * {{1}}) / {{1}} AS BIGINT))"
+                rest = f"{{0}} - {near} * {{1}}"
+            down = f"{near} - CASE WHEN SIGN({rest}) = -SIGN({{1}}) THEN 1 ELSE 0 END"
+            return self.cast(sql(down, left, right, rough), op.dtype)
+
         def visit_node(self, op: Any, **parts: Any) -> Node:
             if portable and (name := type(op).__name__.lower()) in ("hash", "typeof"):
                 raise UnsupportedOperationError(f"{name}() differs between DuckDB and Snowflake.")
             return super().visit_node(op, **parts)
 
     return Compiler()
+
+
+def _is_exact(op: Any) -> bool:
+    return all(side.dtype.is_integer() or side.dtype.is_decimal() for side in (op.left, op.right))
 
 
 def render(tree: Node, dialect: Dialect, stand_in: Callable[[str], str | None]) -> str:

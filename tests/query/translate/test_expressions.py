@@ -4,6 +4,8 @@ import math
 from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from fractions import Fraction
+from itertools import product
 
 import ibis
 import ibis.expr.operations as ops
@@ -195,4 +197,50 @@ def test_unnest_keeps_empty_text_and_nulls_and_drops_empty_arrays(run):
     assert run(table.select("n", tag=_.tags.unnest()).order_by("tag")) == {
         "n": [1, 1, 1],
         "tag": ["", "a", None],
+    }
+
+
+@pytest.mark.parametrize(
+    ("lefts", "rights"),
+    [
+        ([2**53 + 1, -(2**53) - 1, 2**63 - 1, -6, 0], [1, 2, -2, 3, 2**62]),
+        ([Decimal("12345678901234567.85"), Decimal("-0.30")], [Decimal("0.1"), Decimal("-0.7")]),
+        ([Decimal(10**25 + 1), Decimal(-(10**25) - 1)], [Decimal("100000000.01"), Decimal("-50000000.25")]),
+        ([2**53 + 1, -7], [Decimal("0.5"), Decimal("-3.0")]),
+    ],
+)
+def test_exact_numbers_divide_and_round_without_a_double(run, lefts, rights):
+    def column(values):
+        is_whole = isinstance(values[0], int)
+        return pa.array(values, pa.int64() if is_whole else pa.decimal128(38, -values[0].as_tuple().exponent))
+
+    pairs = list(product(lefts, rights))
+    a, b = map(column, zip(*pairs, strict=True))
+    table = ibis.memtable(pa.table({"n": range(len(pairs)), "a": a, "b": b})).order_by("n")
+
+    assert run(table.select(q=_.a // _.b, rest=_.a % _.b, down=_.a.floor(), up=_.a.ceil())) == {
+        "q": [Fraction(a) // Fraction(b) for a, b in pairs],
+        "rest": [Decimal(a) % b for a, b in pairs],
+        "down": [math.floor(a) for a, b in pairs],
+        "up": [math.ceil(a) for a, b in pairs],
+    }
+
+
+def test_floor_division_takes_nulls_products_and_means_but_no_zero(run):
+    table = ibis.memtable(ROWS).order_by("n")
+
+    assert run(table.select(a=_.price * _.price // Decimal("0.1"), b=_.price.mean() // Decimal("0.5"))) == {
+        "a": [12, 50, None],
+        "b": [3, 3, 3],
+    }
+    with pytest.raises(WarehouseError):
+        run(table.select(a=_.n // _.d))
+
+
+def test_a_decimal_of_no_size_keeps_its_places(run):
+    table = ibis.memtable(ROWS).filter(_.n == 1)
+
+    assert run(table.select(a=_.n * Decimal("-0.0004"), b=(_.n / 16).cast("decimal"))) == {
+        "a": [Decimal("-0.0004")],
+        "b": [Decimal("0.0625")],
     }
