@@ -227,8 +227,8 @@ def spell(value: Any) -> tuple[str, bytes]:
             return types.BINARY, bytes(value)
         case _ if type(value).__name__ in ("NAType", "NaTType"):  # pandas' nulls
             return spell(None)
-        case datetime() | time() if getattr(value, "nanosecond", 0):
-            return spell(value.isoformat())
+        case datetime() if getattr(value, "nanosecond", 0):
+            return spell(fine_time(value))
         case datetime() if value.tzinfo:
             return types.INSTANT, value.astimezone(UTC).isoformat().encode()
         case datetime():
@@ -242,7 +242,21 @@ def spell(value: Any) -> tuple[str, bytes]:
     return spell(_plainer(value))
 
 
+def fine_time(value: datetime, separator: str = "T") -> str:
+    """One of `fine_times`, from pandas."""
+    return (value.astimezone(UTC) if value.tzinfo else value).isoformat(separator).replace("+00:00", "Z")
+
+
+def fine_times(values: pa.Array, separator: str = "T") -> pa.Array:
+    """Times in nanoseconds, spelt as `Dialect.text` spells the coarser ones that may share their column."""
+    in_utc = values.cast(pa.timestamp("ns", "UTC")) if getattr(values.type, "tz", None) else values
+    text = pc.replace_substring(in_utc.cast(pa.large_string()), " ", separator)
+    return pc.replace_substring_regex(text, "000(Z?)$", r"\1")
+
+
 def _plainer(value: Any) -> Any:
+    if isinstance(value, datetime) and getattr(value, "nanosecond", None):
+        return value.isoformat()
     if isinstance(value, UUID | PurePath):
         return str(value)
     if isinstance(value, Mapping):
@@ -317,5 +331,5 @@ def from_arrow(values: pa.Array, is_json: bool = False) -> Pieces:
         try:
             return {type_: values.cast(arrow_type(type_))}
         except pa.ArrowInvalid:  # nanoseconds
-            return {types.TEXT: values.cast(pa.large_string())}
+            return {types.TEXT: fine_times(values)}
     return from_python(values.to_pylist(maps_as_pydicts="strict"))

@@ -266,12 +266,22 @@ def _inside(values: Values, path: paths.Keys, count: int) -> Values:
     return SEPARATOR.join(inside) if inside else []
 
 
+def _fine_times_as_declared(values: Values) -> Values:
+    """A declared string has a space between its date and its time, whatever its precision."""
+    if isinstance(values, list):
+        return [pieces.fine_time(v, " ") if getattr(v, "nanosecond", 0) else v for v in values]
+    is_fine = isinstance(values, pa.Array) and str(values.type).startswith("timestamp[ns")
+    return pieces.fine_times(values, " ") if is_fine else values
+
+
 def _typed(field: str, values: Values, declared: Declared | None) -> pieces.Pieces:
     try:
         if isinstance(values, list) and values and declared and declared.type == stored_types.JSON:
             values = SEPARATOR.join(map(pieces.to_json, values))
         if isinstance(values, bytes):
             return declared.from_json(values) if declared else pieces.from_json(values)
+        if declared and declared.type == stored_types.TEXT:
+            values = _fine_times_as_declared(values)
         found = _pieces(values)
     except TypeError as error:
         raise _unstorable(f"the field {field}", error) from None

@@ -120,7 +120,7 @@ def test_arrow_batches_widen_with_other_input(spooled):
         "n": ("float64", [1, 0.5]),
         "f": ("float64", [0.1, None]),
         "s": ("json", ['{"k":[1]}', None]),
-        "t": ("string", ["1970-01-01 00:00:00.000000001", None]),
+        "t": ("string", ["1970-01-01T00:00:00.000000001", None]),
         "s_k_0": ("string", ["1", None]),
     }
 

@@ -231,7 +231,7 @@ def test_parquet_from_older_and_other_writers_keeps_its_values(local):
     assert raw.count(b"\x01a\x15\x0e") == 1
     (local.root / "lz4.parquet").write_bytes(raw.replace(b"\x01a\x15\x0e", b"\x01a\x15\x0a"))
 
-    for name, value in {"far": far, "fine": "1970-01-01 00:00:00.000000001", "geo": point, "lz4": 7}.items():
+    for name, value in {"far": far, "fine": "1970-01-01T00:00:00.000000001", "geo": point, "lz4": 7}.items():
         local.load(f"raw.{name}", kit.files(f"{name}.parquet"))
         assert local.rows(f"raw.{name}") == [(value,)]
 
@@ -287,3 +287,21 @@ def test_json_takes_a_mark_for_its_text_only_and_clear_dates_without_a_format(lo
     local.load(TABLE, kit.files("in", types={"p.n": "float64", "day": "date"}, decimal=","))
 
     assert local.rows(TABLE, "p_n", "day") == [(1.234, date(2024, 1, 31)), (1234, None)]
+
+
+@pytest.mark.parametrize("together", [True, False])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_nanoseconds_and_coarser_times_share_a_spelling(project, order, together):
+    second, files = 1_700_000_000 * 10**9, [[0], [0, 123456789]]
+    for number in order:
+        nanos = pa.array([second + n for n in files[number]])
+        plain, zoned = nanos.cast(pa.timestamp("ns")), nanos.cast(pa.timestamp("ns", "America/Toronto"))
+        columns = {"plain": plain, "zoned": zoned, "clock": plain.cast(pa.time64("ns")), "declared": zoned}
+        pq.write_table(pa.table(columns), project.root / f"{order.index(number)}.parquet")
+        if not together or number == order[-1]:
+            project.load(TABLE, kit.files("*.parquet", types={"declared": "string"}))
+
+    assert project.rows(TABLE, *columns) == [
+        (f"2023-11-14T{clock}", f"2023-11-14T{clock}Z", clock, f"2023-11-14 {clock}Z")
+        for clock in ("22:13:20.000000", "22:13:20.000000", "22:13:20.123456789")
+    ]
