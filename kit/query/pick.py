@@ -70,7 +70,7 @@ def pick(table: ibis.Table, /, *keep: str, **columns: Any) -> ibis.Table:
     """Take typed columns out of JSON. A missing value is null, and one that fits no path is an error.
 
     It reads text that holds JSON too. `next=[["page", "@odata.next"]]` spells a key that holds a dot. A column
-    that is null in every row gets a notice.
+    that is null in every row gets a notice. As text, a number keeps its value but not its spelling: `1.10` is "1.1".
 
     Args:
         table: An Ibis table, as from `stage.table`.

@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -141,3 +142,20 @@ def test_many_fields_of_one_column_each_get_their_own_value(local):
     local.load("raw.t", [{"id": 1, "j": {f"f{n}": n for n in range(60)}}])
 
     assert picked(**{f"c{n}": (f"j.f{n}", "int") for n in range(60)}) == {f"c{n}": [n] for n in range(60)}
+
+
+def test_a_number_as_text_keeps_its_value_but_not_its_spelling(project):
+    project.load("raw.t", [{"id": 1, "j": Raw(b'{"a": 1.10, "b": 100.00, "c": 9007199254740993}')}])
+
+    assert picked(a="j.a", b="j.b", c="j.c") == {"a": ["1.1"], "b": ["100"], "c": ["9007199254740993"]}
+
+
+def test_a_short_number_with_an_exponent_keeps_its_value(local):
+    numbers, key = ["9007199254740993e0", "-1e-400", "1.23456789E-320"], "1e-400, 2e-400"
+    words = [key, "\x1e-400"]
+    items = ", ".join([*numbers, *map(json.dumps, words)])
+    local.load("raw.t", [{"id": 1, "j": Raw(f'{{"{key}": [{items}]}}'.encode())}])
+
+    found = picked(**{f"v{at}": [["j", key, at]] for at in range(5)})
+
+    assert [value for [value] in found.values()] == numbers + words

@@ -8,12 +8,16 @@ import re
 
 _LONG = "[0-9.]{17,}|0[.]0{6}[0-9]*"  # the reader would give the second kind an exponent
 _MARK = "e99999999999999731"
+# Shorter numbers change too: 16 digits before an exponent, or an exponent too small for a double.
+_START = r"(?:^|[:,\[ \t\r\n])-?"
+_ROUNDED = f"({_LONG})|({_START}[0-9]{{16}})([eE])|({_START}[0-9.]+)([eE]-[0-9]{{3}})"
+_MARKED = rf"\1\2\4{_MARK}\3\5"
 # A number cannot have two exponents, so the start of its own becomes one more digit of the mark.
 _EXPONENTS = list(enumerate(["e-", "e+", "E-", "E+", "e", "E"]))
 
 
 def marked(text: str) -> str:
-    return rf"regexp_replace({text}, '{_LONG}', '\0{_MARK}', 'g')"
+    return f"regexp_replace({text}, '{_ROUNDED}', '{_MARKED}', 'g')"
 
 
 def has_mark(text: str) -> str:
@@ -30,7 +34,7 @@ def with_exponents_marked(text: str) -> str:
 
 def mark_key(key: str) -> str:
     """An object's key, as the marked document spells it."""
-    key = re.sub(_LONG, rf"\g<0>{_MARK}", key)
+    key = re.sub(_ROUNDED, _MARKED, f'"{key}')[1:]
     for digit, start in _EXPONENTS:
         key = key.replace(f"{_MARK}{start}", f"{_MARK}{digit}")
     return key
