@@ -44,13 +44,15 @@ class Model:
 
     @cached_property
     def tree(self) -> "exp.Expr":
-        import sqlglot
         from sqlglot.errors import ParseError, TokenError
 
         from kit.query.translate.parameters import spelt_for
+        from kit.query.translate.parsing import parse
 
         try:
-            return sqlglot.parse_one(spelt_for(self.query, self.dialect), read=self.dialect)
+            if not (statements := parse(spelt_for(self.query, self.dialect), self.dialect)):
+                raise ParseError("It has no query")
+            return statements[0]
         except (ParseError, TokenError) as error:
             if jinja := _JINJA.search(self.query):
                 raise self.error(

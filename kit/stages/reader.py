@@ -151,8 +151,9 @@ class Reader:
 
         written_in = dialect or self.project.settings.sql_dialect
         engine, portable = self.warehouse.dialect.engine, is_portable(self.project)
+        database = self.warehouse.target.database
         return _without(
-            translate(str(query), written_in, engine, shape_of, params, portable=portable), hidden
+            translate(str(query), written_in, engine, shape_of, params, portable, database), hidden
         )
 
 

@@ -37,6 +37,9 @@ def _inputs(select: Select, value: Node, followed: set[str]) -> Iterator[tuple[R
         if source := select.sources.get(node.table):
             yield source.relation, node.name
             continue
+        if not node.table:  # sqlglot leaves the arguments of a table function as they are
+            named = (one.relation for one in select.sources.values() if node.name in one.relation.columns)
+            yield from ((relation, node.name) for relation in named)
         for alias in [node.table] if node.table else select.inline:
             if alias in select.inline and alias not in followed:
                 yield from _inputs(select, select.inline[alias], followed | {alias})

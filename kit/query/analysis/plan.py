@@ -1,7 +1,7 @@
 """Everything that the kit knows of one query."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -113,8 +113,10 @@ def with_views(tree: Node, dialect: Dialect, definition: Callable[[str], str | N
     return tree
 
 
-def analyze(tree: Node, dialect: Dialect, table_named: Callable[[str], Table | None]) -> Plan:
-    """`tree` is in the engine's SQL, with its views written out."""
+def analyze(
+    tree: Node, dialect: Dialect, table_named: Callable[[str], Table | None], columns: Collection[str]
+) -> Plan:
+    """`tree` is in the engine's SQL, with its views written out. The engine says that it has these `columns`."""
     own = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     names = sorted({name for table in tree.find_all(exp.Table) if (name := table_of(table))} - own)
     tables = {name: table for name in names if (table := table_named(name))}
@@ -123,7 +125,10 @@ def analyze(tree: Node, dialect: Dialect, table_named: Callable[[str], Table | N
     builder = Builder(dialect, tables.get)
     try:
         shapes = {name: table.shape for name, table in tables.items()}
-        plan.columns = Columns(builder.relation(normalized(tree.copy(), dialect, shapes.get), {}), dialect)
+        root = builder.relation(normalized(tree.copy(), dialect, shapes.get), {})
+        if not set(columns) <= set(root.columns):  # as where `unnest` spreads a struct
+            raise UnprovenError("its columns cannot be told apart")
+        plan.columns = Columns(root, dialect)
     except UnprovenError as error:
         plan.unproven = str(error)
         plan.written = f"{plan.text(tree)} {shapes}"

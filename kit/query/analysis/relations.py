@@ -219,6 +219,8 @@ class Builder:
                 raise UnprovenError("its columns cannot be told apart")
             if isinstance(node, exp.Column) and not self._is_known(select, node):
                 raise UnprovenError(f"{node.name} cannot be traced")
+            if self.dialect.engine == "duckdb" and _hides_column(select, node):
+                raise UnprovenError(f"its use of {node.name} cannot be traced")
         return select
 
     def _is_known(self, select: Select, column: Node) -> bool:
@@ -337,6 +339,14 @@ def _subqueries(tree: Node) -> list[Node]:
         return node is not tree and isinstance(node, exp.Select | exp.SetOperation)
 
     return [node for node in tree.walk(prune=is_inner) if is_inner(node)]
+
+
+def _hides_column(select: Select, node: Node) -> bool:
+    """Whether it may read a column that sqlglot does not take for one, as in DuckDB's `name.lower()`."""
+    if isinstance(node, exp.Func) and isinstance(node.parent, exp.Dot) and node.arg_key == "expression":
+        return True
+    is_parameter = isinstance(node, exp.Identifier) and isinstance(node.parent, exp.Lambda)
+    return is_parameter and any(node.name in one.relation.columns for one in select.sources.values())
 
 
 def _is_open_star(node: Node) -> bool:

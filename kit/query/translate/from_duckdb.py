@@ -365,6 +365,9 @@ def _known(bridge: Callable[..., Node], *arguments: Node) -> Node:
 def _keys(path: Node) -> Iterator[str | int]:
     if path.is_string and path.name.startswith("$"):
         path = parse_path(path.name)
+    elif path.is_string and re.fullmatch(r'[^/*"][^"]*', path.name):
+        yield path.name
+        return
     if not isinstance(path, exp.JSONPath):
         raise UnknownError("a JSON path that is not written as '$.a[0]'")
     for step in path.expressions[1:]:

@@ -20,9 +20,7 @@ _CLOCK = re.compile(
 _RANDOM = re.compile(
     r"rand(om|n|str)?|uuid(_string|v\d)?|gen_random_uuid|normal|uniform|zipf|seq\d|next_?val\w*"
 )
-_OUTSIDE = re.compile(
-    r"current\w*|session_?user|read_?\w+|\w+_scan|get_?(env|variable)|ai_?\w+|query(_table)?|glob"
-)
+_OUTSIDE = re.compile(r"current\w*|session_?user|read_?\w+|\w+_scan|get_?(env|variable)|ai_?\w+|glob")
 _ROWS = {
     "explode",
     "unnest",

@@ -8,6 +8,7 @@ from sqlglot import exp
 
 Node = Any  # sqlglot types its nodes' arguments too loosely to check
 SPLICE = "KIT_SPLICE"
+TAKES_LAMBDA = re.compile(r"(?i)((list|array)_)?(transform|apply|filter|reduce)")  # after a list, in DuckDB
 
 
 def sql(template: str, *nodes: Node) -> Node:
@@ -46,6 +47,15 @@ def list_tuples(tree: Node) -> None:
         for key, parts in list(node.args.items()):
             if isinstance(parts, tuple):
                 node.set(key, [part.copy() if isinstance(part, exp.Expr) else part for part in parts])
+
+
+def spell_lambdas(tree: Node) -> None:
+    """As `lambda x: ...`. Ibis writes `x -> ...`, which DuckDB 2 refuses."""
+    for function in tree.find_all(exp.Lambda):
+        call = function.parent
+        name = call.name if isinstance(call, exp.Anonymous) else call.key.replace("array", "")
+        if TAKES_LAMBDA.fullmatch(name) and function is not next(call.iter_expressions()):
+            function.set("colon", True)
 
 
 def sort_sets(tree: Node) -> None:

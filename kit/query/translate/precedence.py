@@ -22,7 +22,7 @@ _RANKS: dict[type, int] = {
     **dict.fromkeys((exp.Between, exp.In, exp.Like, exp.ILike, exp.Glob, exp.SimilarTo), 3),
 }
 _TESTS = (exp.Not, exp.Escape, *_RANKS)
-_NEGATABLE = {"IN", "BETWEEN", "LIKE", "ILIKE", "GLOB", "SIMILAR_TO", "RLIKE", "IRLIKE", "NULL"}
+_NEGATABLE = {"IN", "BETWEEN", "LIKE", "ILIKE", "GLOB", "SIMILAR_TO", "RLIKE", "IRLIKE", "TILDE", "NULL"}
 _BEFORE_OPERAND = """
 EQ NEQ LT LTE GT GTE NOT AND OR L_PAREN L_BRACKET COMMA COLON CASE WHEN THEN ELSE
 SELECT DISTINCT FROM ON WHERE HAVING QUALIFY GROUP_BY ORDER_BY PARTITION_BY

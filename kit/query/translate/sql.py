@@ -22,6 +22,7 @@ from kit.query.translate.parsing import parse
 from kit.values.names import free_name, snake_case
 
 _BRIDGES = {"duckdb": FromDuckDB, "snowflake": FromSnowflake}
+_READ_BY_NAME = {"query", "query_table", "histogram", "histogram_values", "to_query"}
 _Type = exp.DataType.Type
 # Snowflake has no 32-bit float, and DuckDB keeps no offset.
 _ALIKE = {_Type.FLOAT: _Type.DOUBLE, _Type.TIMESTAMPTZ: _Type.TIMESTAMPLTZ}
@@ -34,12 +35,14 @@ def translate(
     shape_of: Callable[[str], Shape | None],
     params: Mapping[str, Any] | None = None,
     portable: bool = True,
+    database: str | None = None,
 ) -> exp.Query:
     """One read-only query, ready for `render`. `meta["schema"]` has DuckDB's types for its result, or None.
 
     With `portable`, SQL that would give other values on the other engine is refused on its own too.
+    A table that is named with the target's own `database` is the same as one named without.
     """
-    tree = _parse(spelt_for(query, written_in), written_in)
+    tree = _parse(spelt_for(query, written_in), written_in, database)
     spellings = {
         a.alias.lower(): a.alias for a in tree.find_all(exp.Alias) if a.args["alias"].args.get("quoted")
     }
@@ -88,7 +91,7 @@ def _bridged(tree: Node, written_in: str, engine: str, binder: Binder, portable:
     return tree, bridged
 
 
-def _parse(query: str, written_in: str) -> Node:
+def _parse(query: str, written_in: str, database: str | None) -> Node:
     if written_in not in _BRIDGES:
         raise ConfigError(
             f"{written_in!r} is no SQL dialect of the kit. {nearest(str(written_in), _BRIDGES)}"
@@ -108,6 +111,14 @@ def _parse(query: str, written_in: str) -> Node:
         )
     if len(found) != 1 or not _only_reads(tree := found[0]):
         raise ConfigError("Only one SELECT is allowed here.", next_step="Change tables with stage.write.")
+    for node in tree.walk():
+        if _names_in_text(node):
+            raise ConfigError(
+                f"The kit cannot follow a table or a column that is named inside {node.sql(written_in)[:60]}.",
+                next_step="Name it in the query itself.",
+            )
+        if database and isinstance(node, exp.Table | exp.Column) and node.catalog.lower() == database.lower():
+            node.set("catalog", None)
     drop_layers(tree)
     for type_ in tree.find_all(exp.DataType):
         type_.set("this", _ALIKE.get(type_.this, type_.this))
@@ -125,6 +136,15 @@ def _only_reads(tree: Node) -> bool:
     """Snowflake's system functions change things from inside a SELECT."""
     acts = any(call.name.upper().startswith("SYSTEM$") for call in tree.find_all(exp.Anonymous))
     return isinstance(tree, exp.Query) and not (acts or tree.find(exp.DML, exp.DDL, exp.Into, exp.Lock))
+
+
+def _names_in_text(node: Node) -> bool:
+    """Such a table would have no draft, no place in a run's order and no lineage."""
+    if isinstance(node, exp.Table | exp.TableFromRows | exp.Lateral) and isinstance(node.this, exp.Func):
+        return isinstance(node.this, exp.Anonymous) and node.this.name.lower() in _READ_BY_NAME
+    return isinstance(node, exp.DynamicIdentifier) or (
+        isinstance(node, exp.TableFromRows) and not node.find(exp.Func)
+    )
 
 
 def _number_repeats(tree: Node) -> bool:

@@ -231,7 +231,7 @@ DUCKDB = [
     "substr(s, zero, 2) || '|' || substr(s, zero - 4, 2) || '|' || substr(s, 3, zero - 2) || substr(s, zero - 3)",
     "left(s, zero - 1) || right(s, zero - 1) || split_part(s, '1', zero)",
     "sha256(s)",
-    "regexp_matches(s, '1b') and s ~ 'a.*'",
+    "regexp_matches(s, '1b') and regexp_full_match(s, 'a.*') and s !~ 'zz'",
     "regexp_extract(s, 'b(.)', 1) || regexp_replace(s, '[A-Z]', '', 'gi')",
     "strftime(strptime('2024-02-03 04', '%Y-%m-%d %H'), '%d/%m/%y') || dayname(day) || monthname(day)",
     "moment + interval (n) day",

@@ -106,6 +106,11 @@ def test_types_come_without_ibis_or_arrow_in_threads_and_after_a_fork():
         "1 = null is not true",
         "jaro_winkler_similarity('abc', 'ABC', 0.5)",
         "list_reverse_sort([1, null, 2], 'NULLS FIRST')",
+        """['{"a.b": 1, "a": {"b": 2}}'::json ->> 'a.b', json_extract_string('{"a[0]": 1}', 'a[0]')]""",
+        "(select map {t.k: 1, lower(k) || 'x': 2, 'c': 3} from (select 'K' as k) t)",
+        "['Oslo' ~ 'Os', 'Oslo' !~ 'Os', regexp_full_match('Oslo', 'Os'), not ~1 = 0]",
+        "(select date_trunc(year, date '2024-05-06') from (select 'month' as year))",
+        "(select date_diff(day, date '2023-01-01', date '2024-05-06') from (select 'month' as day))",
     ],
 )
 def test_what_sqlglot_would_write_back_otherwise_keeps_its_value(value):
