@@ -209,6 +209,15 @@ class Catalog:
             name not in self.entries or self.entries[name].changed > commit for name in self.bases(table)
         )
 
+    def changed_inputs(self, entry: CatalogEntry) -> list[str]:
+        """The tables that it is directly behind. A view's rows never are."""
+        reads = {} if entry.kind == "view" else entry.reads
+        return [
+            name
+            for name, version in reads.items()
+            if name != entry.name and name in self.entries and self.changed_since(name, version)
+        ]
+
     def versions(self) -> dict[str, list[CatalogEntry]]:
         """Every version that is kept, oldest first."""
         found: dict[str, list[CatalogEntry]] = {}

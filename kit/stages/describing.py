@@ -7,7 +7,7 @@ from datetime import datetime
 from kit.display.blocks import Block, Grid, Prose, Shown, Status
 from kit.display.times import ago, moment
 from kit.engines.catalog import Catalog
-from kit.engines.entries import CatalogEntry, TableEntry, ViewEntry
+from kit.engines.entries import TableEntry, ViewEntry
 from kit.project.errors import ConfigError, nearest
 from kit.query import lineage
 from kit.query.personal import Marks
@@ -91,7 +91,7 @@ def survey(catalog: Catalog) -> dict[str, TableFacts]:
     ids = {number for entry in tables.values() for number in (entry.origin, entry.changed)}
     at = {commit.id: commit.at for commit in catalog.commits(f"commit_id IN ({', '.join(map(str, ids))})")}
     ran, links = _last_successes(catalog), lineage.inputs(catalog.entries)
-    outdated = {name: _changed_inputs(catalog, entry) for name, entry in tables.items()}
+    outdated = {name: catalog.changed_inputs(entry) for name, entry in tables.items()}
     behind = lineage.descendants(catalog.entries, [name for name in tables if outdated[name]])
     found = {}
     for name, entry in tables.items():
@@ -105,15 +105,6 @@ def survey(catalog: Catalog) -> dict[str, TableFacts]:
         rows = entry.rows if isinstance(entry, TableEntry) else None
         found[name] = TableFacts(entry, rows, published, at.get(changed), late)
     return found
-
-
-def _changed_inputs(catalog: Catalog, entry: CatalogEntry) -> list[str]:
-    reads = {} if entry.kind == "view" else entry.reads
-    return [
-        name
-        for name, version in reads.items()
-        if name != entry.name and name in catalog.entries and catalog.changed_since(name, version)
-    ]
 
 
 def _last_successes(catalog: Catalog) -> dict[str, datetime]:

@@ -69,3 +69,14 @@ def test_a_sum_past_int64_says_what_to_do(project):
     stage.write("staging.total", stage.sql("select sum(n)::decimal(38, 0) as n from raw.t"))
     stage.publish()
     assert project.rows("staging.total") == [(2**63 + 1,)]
+
+
+def test_a_hugeint_that_was_asked_for_lands_as_a_decimal(project):
+    project.load("raw.t", [{"n": 2**62, "one": 1}, {"n": 2**62 + 1, "one": 1}])
+    stage = kit.stage("staging/total")
+    query = "select sum(n)::hugeint as a, sum(n::hugeint) as b, sum(one) as c from raw.t"
+    table = stage.write("staging.total", stage.sql(query))
+    stage.publish()
+
+    assert [str(table[name].type()) for name in "abc"] == ["decimal(38, 0)", "decimal(38, 0)", "int64"]
+    assert project.rows("staging.total") == [(2**63 + 1, 2**63 + 1, 2)]

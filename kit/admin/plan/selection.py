@@ -71,12 +71,9 @@ class Selection:
         if entry.kind == "view":  # its rows are never behind, but its columns can be
             bases = filter(None, map(catalog.stored, catalog.bases(entry.name)))
             yield from (base.name for base in bases if base.reshaped > entry.commit)
-            return
-        for name, version in entry.reads.items():
-            source = catalog.entries.get(name)
+        for name in catalog.changed_inputs(entry):
             # A first-layer stage's own tables move only with its source.
-            own = source and source.owner == entry.owner and not self.may_run(entry.owner)
-            if source and not own and name != entry.name and catalog.changed_since(name, version):
+            if catalog.entries[name].owner != entry.owner or self.may_run(entry.owner):
                 yield name
 
     def may_run(self, stage: str) -> bool:

@@ -67,7 +67,24 @@ class Binder:
             described = self.describe(query)
         except (duckdb.Error, UnsupportedError):
             return None  # the warehouse will say what is wrong
-        return {name: "BIGINT" if type_ == "HUGEINT" else type_ for name, type_ in described.items()}  # a sum
+        wide = self._asked_wide(query, described)
+        return {
+            name: type_ if type_ != "HUGEINT" else "DECIMAL(38,0)" if name in wide else "BIGINT"  # a sum
+            for name, type_ in described.items()
+        }
+
+    def _asked_wide(self, query: Node, described: dict[str, str]) -> set[str]:
+        """The columns whose type follows from a cast to HUGEINT."""
+        if not any(type_.is_type("int128") for type_ in query.find_all(exp.DataType)):
+            return set()
+        wide = exp.DataType.build("decimal(38, 0)")
+        probe = query.transform(
+            lambda node: wide.copy() if isinstance(node, exp.DataType) and node.is_type("int128") else node
+        )
+        try:
+            return {name for name, type_ in self.describe(probe).items() if type_ != "HUGEINT"}
+        except duckdb.Error:  # as for a shift, which takes no decimal
+            return set(described)
 
 
 @lru_cache(maxsize=1024)

@@ -7,7 +7,16 @@ import sqlglot
 from sqlglot import ErrorLevel, UnsupportedError, exp
 
 from kit.engines.dialect import Dialect
-from kit.query.translate.nodes import SPLICE, Node, drop_layers, list_tuples, spliced, sql, table_of
+from kit.query.translate.nodes import (
+    SPLICE,
+    Node,
+    drop_layers,
+    list_tuples,
+    spell_lambdas,
+    spliced,
+    sql,
+    table_of,
+)
 from kit.query.translate.precedence import bracket_tests
 
 _IN_UTC = "due to timezone handling"  # sqlglot's warning does not apply: every session is in UTC
@@ -98,6 +107,8 @@ def render(tree: Node, dialect: Dialect, stand_in: Callable[[str], str | None]) 
     list_tuples(tree)
     drop_layers(tree)
     bracket_tests(tree)
+    if dialect.engine == "duckdb":
+        spell_lambdas(tree)
     own = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     for table in list(tree.find_all(exp.Table)):
         name = table_of(table)

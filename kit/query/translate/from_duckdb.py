@@ -64,6 +64,7 @@ class FromDuckDB(Bridge):
         old, new = self.type_of(node.this), self.type_of(node)
         if "interval" in (old, new) or node.to.is_type(*exp.DataType.NESTED_TYPES):
             raise UnknownError(f"a cast to {node.to.sql()}")
+        new = types.decimal(types.MAX_DIGITS, 0) if node.to.is_type("int128") else new
         return bridges.cast(node.this, old, new, lenient=isinstance(node, exp.TryCast))
 
     on_trycast = on_cast

@@ -122,6 +122,11 @@ def test_an_expression_means_what_it_does_in_its_own_dialect(stage, dialect, val
 
     (row,) = rows(stage.sql(f"select {fields} from raw.t", dialect=dialect))
 
+    # The emulator sends a quotient as a double.
+    row = [
+        Decimal(repr(v)) if isinstance(w, Decimal) and isinstance(v, float) else v
+        for v, w in zip(row, values.values(), strict=True)
+    ]
     assert dict(zip(values, row, strict=True)) == values
 
 
