@@ -13,6 +13,7 @@ from kit.project.errors import ConfigError, GateError, SourceError
 from kit.project.secrets import MASK
 from kit.query.personal import Marks
 from kit.sources.base import Extract, Reading, Source
+from kit.sources.holders import key_holders
 from kit.stages.drafts import Drafted, Drafting
 from kit.stages.drift import refuse_if_read, vanished_columns
 from kit.stages.workspace import Workspace
@@ -225,8 +226,6 @@ def _moves_keys(pending: Pending) -> bool:
     change, incoming = pending.change, pending.incoming
     catalog, sql, key = change.catalog, change.catalog.warehouse.dialect, change.draft.key
     if change.stored and (pending.held or held_count(catalog, incoming.table)):
-        from kit.sources.files.changes import key_holders
-
         return bool(key_holders(catalog, incoming.table, incoming.rows, incoming.shape, key))
     if not change.updated:
         return False

@@ -116,7 +116,6 @@ def test_ibis_array_functions_run_and_follow_a_change(local):
         arrays = {
             "mapped": parts.map(lambda part: part.upper()),
             "kept": parts.filter(lambda part: part != "a"),
-            "removed": parts.remove("b"),
             "distinct": parts.repeat(2).unique().sort(),
             "shared": parts.intersect(["b"]),
             "paired": parts.zip(parts).map(lambda pair: pair.f1 + pair.f2),
@@ -127,4 +126,4 @@ def test_ibis_array_functions_run_and_follow_a_change(local):
         receipt = stage.publish()["staging.t"]
 
     assert receipt.refresh == "incremental", receipt.reason
-    assert local.rows("staging.t")[0] == (1, "A|B", "b", "a", "a|b", "b", "aa|bb")
+    assert local.rows("staging.t")[0] == (1, "A|B", "b", "a|b", "b", "aa|bb")

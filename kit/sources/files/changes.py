@@ -7,13 +7,13 @@ catalog stores only the end again.
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from kit.engines.base import Shape
-from kit.engines.catalog import Catalog, side_table
+from kit.engines.catalog import Catalog
 from kit.engines.slices import Groups, Whole
 from kit.project.errors import ConfigError, SourceError
 from kit.sources.base import Extract, Reading
 from kit.sources.cursor.fingerprint import Fingerprint
 from kit.sources.files.order import are_numbered, contrary_ages
+from kit.sources.holders import key_holders
 from kit.sources.storage import Entry, name_order
 from kit.sources.widening import SQL, local_rows
 from kit.values import types
@@ -180,24 +180,3 @@ def _shared_keys(reading: Reading, extract: Extract) -> list[tuple[str, str]]:
     pairs = key_holders(Catalog.read(warehouse), reading.table, rows, has, extract.key)
     warehouse.release([rows])
     return pairs
-
-
-def key_holders(
-    catalog: Catalog, table: str, rows: str, has: Shape, key: Sequence[str]
-) -> list[tuple[str, str]]:
-    """Each file of `rows` that has a key whose newest row is another file's, with that file.
-    A row in quarantine is newer than the stored one."""
-    sql, file = catalog.warehouse.dialect, catalog.warehouse.dialect.name(FILE)
-    held = catalog.stored(side_table("held", table))
-    entries = [*([held] if held and held.rows else ()), catalog.entry(table)]
-    common, joins = {name: has[name] for name in (*key, FILE)}, ""
-    for entry in entries:
-        common = {name: types.wider(entry.shape.get(name, types.NULL), t)[-1] for name, t in common.items()}
-    for at, entry in enumerate(entries):
-        same = " AND ".join(f"n.{sql.name(name)} = o{at}.{sql.name(name)}" for name in key)
-        joins += f" LEFT JOIN ({catalog.select(entry.name, common)}) AS o{at} ON {same}"
-    holder = f"COALESCE(o0.{file}, o{len(entries) - 1}.{file})"
-    return catalog.warehouse.rows(
-        f"SELECT DISTINCT n.{file}, {holder} FROM ({sql.project(f'{rows} AS r', has, common)}) AS n{joins} "
-        f"WHERE n.{file} <> {holder} ORDER BY 1, 2"
-    )
