@@ -77,6 +77,10 @@ class Backend(BaseBackend):
         self._run_pre_execute_hooks(expr)
         try:
             tree = self.compiler.to_sqlglot(expr, limit=options.get("limit"), params=options.get("params"))
+        except KeyError as error:
+            if not isinstance(error.args[0], ops.ScalarParameter):
+                raise
+            raise ConfigError("An ibis.param has no value here.", next_step="Use the value itself.") from None
         except ibis.IbisError as error:
             raise ConfigError(
                 f"This expression cannot run on {self.warehouse.dialect.engine}: {error}"

@@ -95,7 +95,9 @@ class Restriction:
                     else {}
                 )
                 sides.append(self.rows(side, version, keys and keys.on(own)))
-            return self.plan.combine(relation, sides)
+            combined = self.plan.combine(relation, sides)
+            # A side matched in its own type, in which the key '05' is 5.
+            return self.where(combined, "kit_rows", [self.matches(keys, "kit_rows")]) if keys else combined
         if keys is None:
             return self.joined(relation, version, {})
         fields = relation.fields

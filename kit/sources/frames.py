@@ -34,7 +34,9 @@ def _as_arrow(data: Any) -> pa.Table:
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     if pandas and isinstance(data, pandas.DataFrame):
         # An index with a name is data, as after a groupby.
-        frame = data.reset_index(drop=not any(data.index.names))
+        copies = [name for name in data.index.names if name in data.columns and _is_index(data, name)]
+        frame = data.reset_index(copies, drop=True) if copies else data
+        frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
         names = [
             "_".join(filter(None, map(str, c))) if isinstance(c, tuple) else str(c) for c in frame.columns
         ]
@@ -47,6 +49,10 @@ def _as_arrow(data: Any) -> pa.Table:
         f"A {type(data).__name__} is not a table.",
         next_step="Pass an Ibis, pandas, Polars, Arrow or Snowpark table, or a list of dicts.",
     )
+
+
+def _is_index(frame: Any, column: Any) -> bool:
+    return frame.index.get_level_values(column).equals(sys.modules["pandas"].Index(frame[column]))
 
 
 def _from_pandas(column: Any) -> pa.Array:

@@ -181,8 +181,8 @@ class DraftReader(Reader):
                 Table(shape, stored.key, stored.rows) if shape and stored else Table(shape) if shape else None
             )
 
-        dialect, fields = self.warehouse.dialect, [one.field.lower() for one in query.columns if one.field]
-        return analyze(with_views(query.tree.copy(), dialect, definition), dialect, table_named, fields)
+        dialect = self.warehouse.dialect
+        return analyze(with_views(query.tree.copy(), dialect, definition), dialect, table_named)
 
     @cached_property
     def code(self) -> str | None:

@@ -14,7 +14,9 @@ from kit.stages.workspace import Workspace
 from kit.store.changelog import is_logged
 
 Entry = TypeVar("Entry", bound=TableEntry)
-SAY_MODE = 'Say which: mode="merge" for a part, or mode="replace" for the whole table.'
+SAY_MODE = (
+    'Say which: mode="merge" for a part, or mode="replace" for the whole table, or whole groups with by=.'
+)
 
 
 def may_be_partial(workspace: Workspace, query: Query | None) -> bool:

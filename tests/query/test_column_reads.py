@@ -1,6 +1,7 @@
 """However SQL names a column, a change to it reaches the table, and so does its mark as personal."""
 
 import duckdb
+import ibis
 import pytest
 
 import kit
@@ -45,6 +46,8 @@ def derive(query):
         ("select id, email.upper() as v from raw.people", "rebuilt"),
         ("select id, trim(p.email).upper() as v from raw.people p", "rebuilt"),
         ("select email.max() as v from raw.people", "rebuilt"),
+        ("select b from (select unnest({'p': id, 'q': email}), id from raw.people) t(a, b)", "rebuilt"),
+        ("select id, unnest([email]) as v from raw.people", "incremental"),
         ("select id, unnest({'v': email, 'w': id}) from raw.people", "rebuilt"),
     ],
 )
@@ -116,6 +119,7 @@ def test_ibis_array_functions_run_and_follow_a_change(local):
         arrays = {
             "mapped": parts.map(lambda part: part.upper()),
             "kept": parts.filter(lambda part: part != "a"),
+            "removed": parts.remove("b"),
             "distinct": parts.repeat(2).unique().sort(),
             "shared": parts.intersect(["b"]),
             "paired": parts.zip(parts).map(lambda pair: pair.f1 + pair.f2),
@@ -126,4 +130,29 @@ def test_ibis_array_functions_run_and_follow_a_change(local):
         receipt = stage.publish()["staging.t"]
 
     assert receipt.refresh == "incremental", receipt.reason
-    assert local.rows("staging.t")[0] == (1, "A|B", "b", "a|b", "b", "aa|bb")
+    assert local.rows("staging.t")[0] == (1, "A|B", "b", "a", "a|b", "b", "aa|bb")
+
+
+@pytest.mark.parametrize("options", [{}, {"offset": "place"}, {"keep_empty": True}])
+def test_a_table_that_ibis_unnests_keeps_its_lineage_and_its_definition(local, options):
+    for word in ("first", "a,b"):
+        people(local, word)
+        stage = kit.stage("staging/t")
+        table = stage.table("raw.people")
+        parts = table.select("id", part=table.email.split(",")).unnest("part", **options)
+        stage.write("staging.t", parts.select("id", "part"))
+        receipt = stage.publish()["staging.t"]
+
+    assert receipt.refresh == "incremental", receipt.reason
+    assert local.rows("staging.t") == [(1, "a"), (1, "b@x.org"), (2, "b@x.org")]
+    assert "raw.people.email" in local.cli("lineage", "staging.t.part")[1]
+
+
+def test_a_parameter_of_ibis_is_given_when_fetching_and_refused_in_a_draft(local):
+    people(local, "a")
+    stage, wanted = kit.stage("staging/t"), ibis.param("int64")
+    table = stage.table("raw.people").filter(ibis._.id == wanted)
+
+    assert table.id.execute(params={wanted: 2}).to_list() == [2]
+    with pytest.raises(kit.ConfigError, match="has no value here"):
+        stage.write("staging.t", table)

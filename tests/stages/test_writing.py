@@ -386,3 +386,10 @@ def test_a_resumed_run_does_not_append_again_what_it_committed(local):
     assert local.rows("raw.log") == [(1,), (2,)]
     kit.run()
     assert len(local.rows("raw.log")) == 4
+
+
+def test_an_index_that_is_also_a_column_is_stored_once(local):
+    frame = pd.DataFrame({"id": [1], "day": [2], "n": [3]}).set_index("id", drop=False)
+    local.publish("write", "raw.t", frame.set_index("day", append=True))
+
+    assert local.records("raw.t") == [{"day": 2, "id": 1, "n": 3}]

@@ -180,9 +180,11 @@ class Columns:
         """Keep only the wanted columns, where the SELECT has the same rows without the others."""
         tree, group = select.tree, select.tree.args.get("group")
         distinct = tree.args.get("distinct") and not distinct_on(tree)
+        order = tree.args["order"].expressions if tree.args.get("order") else ()
         if (
             distinct
             or groups_by_position(tree)
+            or any(isinstance(item.this, exp.Var) for item in order)  # ORDER BY ALL
             or (not group and group_values(tree, self.dialect) is not None)
         ):
             return

@@ -1,7 +1,7 @@
 """Everything that the kit knows of one query."""
 
 import hashlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from kit.query.analysis.lineage import lineage
 from kit.query.analysis.normalize import normalized
 from kit.query.analysis.relations import SLOT, Builder, Relation, Scan, Select, SetOperation, Table, bottom_up
 from kit.query.inputs import UnprovenError
+from kit.query.translate.binder import column_names
 from kit.query.translate.compiler import render
 from kit.query.translate.functions import impurity
 from kit.query.translate.nodes import Node, table_of
@@ -64,6 +65,10 @@ class Plan:
     def whole(self, scan: Callable[[Scan], str]) -> str:
         """The SELECT of all its rows, given that of each table."""
         assert self.columns
+        return self._selects(scan)[self.columns.root]
+
+    def _selects(self, scan: Callable[[Scan], str]) -> dict[Relation, str]:
+        assert self.columns
         selects: dict[Relation, str] = {}
         for relation in bottom_up(self.columns.root):
             if isinstance(relation, Scan):
@@ -73,7 +78,21 @@ class Plan:
             else:
                 given = {alias: selects[source.relation] for alias, source in relation.sources.items()}
                 selects[relation] = self.fill(relation, given)
-        return selects[self.columns.root]
+        return selects
+
+    def refuse_spread_structs(self) -> None:
+        """DuckDB's `unnest` of a struct is several columns, and only the types tell it from that of a list."""
+        assert self.columns
+        unnesting = [
+            one
+            for one in self.columns.facts
+            if isinstance(one, Select)
+            and any(isinstance(v.unnest(), exp.Explode) for v in one.fields.values())
+        ]
+        if unnesting and self.dialect.engine == "duckdb":
+            selects = self._selects(lambda scan: self.dialect.project("(SELECT 1)", {}, scan.table.shape))
+            if any(column_names(selects[one]) != one.columns for one in unnesting):
+                raise UnprovenError("its columns cannot be told apart")
 
     def text(self, node: Node) -> str:
         copy = node.copy()
@@ -113,10 +132,8 @@ def with_views(tree: Node, dialect: Dialect, definition: Callable[[str], str | N
     return tree
 
 
-def analyze(
-    tree: Node, dialect: Dialect, table_named: Callable[[str], Table | None], columns: Collection[str]
-) -> Plan:
-    """`tree` is in the engine's SQL, with its views written out. The engine says that it has these `columns`."""
+def analyze(tree: Node, dialect: Dialect, table_named: Callable[[str], Table | None]) -> Plan:
+    """`tree` is in the engine's SQL, with its views written out."""
     own = {cte.alias.lower() for cte in tree.find_all(exp.CTE)}
     names = sorted({name for table in tree.find_all(exp.Table) if (name := table_of(table))} - own)
     tables = {name: table for name in names if (table := table_named(name))}
@@ -125,12 +142,10 @@ def analyze(
     builder = Builder(dialect, tables.get)
     try:
         shapes = {name: table.shape for name, table in tables.items()}
-        root = builder.relation(normalized(tree.copy(), dialect, shapes.get), {})
-        if not set(columns) <= set(root.columns):  # as where `unnest` spreads a struct
-            raise UnprovenError("its columns cannot be told apart")
-        plan.columns = Columns(root, dialect)
+        plan.columns = Columns(builder.relation(normalized(tree.copy(), dialect, shapes.get), {}), dialect)
+        plan.refuse_spread_structs()
     except UnprovenError as error:
-        plan.unproven = str(error)
+        plan.columns, plan.unproven = None, str(error)
         plan.written = f"{plan.text(tree)} {shapes}"
         return plan
     relations = bottom_up(plan.columns.root)

@@ -38,6 +38,14 @@ _CLAUSES = {
     "order",
 }
 _TABLE_PARTS = {"this", "db", "alias"}
+# Where a bare name is no value.
+_NAMING = (exp.Column, exp.Table, exp.TableAlias, exp.ColumnDef, exp.DataType)
+_NAMING_PARTS = {
+    (exp.Dot, "expression"),
+    (exp.Collate, "expression"),
+    (exp.Anonymous, "this"),
+    (exp.Kwarg, "this"),
+}
 
 
 @dataclass(frozen=True)
@@ -219,7 +227,7 @@ class Builder:
                 raise UnprovenError("its columns cannot be told apart")
             if isinstance(node, exp.Column) and not self._is_known(select, node):
                 raise UnprovenError(f"{node.name} cannot be traced")
-            if self.dialect.engine == "duckdb" and _hides_column(select, node):
+            if _hides_column(select, node, self.dialect):
                 raise UnprovenError(f"its use of {node.name} cannot be traced")
         return select
 
@@ -341,12 +349,16 @@ def _subqueries(tree: Node) -> list[Node]:
     return [node for node in tree.walk(prune=is_inner) if is_inner(node)]
 
 
-def _hides_column(select: Select, node: Node) -> bool:
+def _hides_column(select: Select, node: Node, dialect: Dialect) -> bool:
     """Whether it may read a column that sqlglot does not take for one, as in DuckDB's `name.lower()`."""
     if isinstance(node, exp.Func) and isinstance(node.parent, exp.Dot) and node.arg_key == "expression":
-        return True
-    is_parameter = isinstance(node, exp.Identifier) and isinstance(node.parent, exp.Lambda)
-    return is_parameter and any(node.name in one.relation.columns for one in select.sources.values())
+        return dialect.engine == "duckdb"
+    if not isinstance(node, exp.Identifier) or isinstance(node.parent, _NAMING) or node.arg_key == "alias":
+        return False
+    if (type(node.parent), node.arg_key) in _NAMING_PARTS:
+        return False
+    is_bound = any(node in function.expressions for function in select.tree.find_all(exp.Lambda))
+    return not is_bound or any(node.name in one.relation.columns for one in select.sources.values())
 
 
 def _is_open_star(node: Node) -> bool:

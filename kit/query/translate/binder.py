@@ -87,6 +87,14 @@ class Binder:
             return set(described)
 
 
+def column_names(select: str) -> list[str] | None:
+    """Of DuckDB's SQL that reads no table; None where only the warehouse can tell."""
+    try:
+        return list(_described(select))
+    except duckdb.Error:
+        return None
+
+
 @lru_cache(maxsize=1024)
 def _described(select: str) -> dict[str, str]:
     connection, lock = _connection(os.getpid())

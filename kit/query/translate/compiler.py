@@ -1,5 +1,6 @@
 """Ibis expressions and sqlglot trees as the warehouse's SQL."""
 
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
@@ -19,6 +20,7 @@ from kit.query.translate.nodes import (
 )
 from kit.query.translate.precedence import bracket_tests
 
+_DRAWN = re.compile(r"ibis_(x|table_unnest\w*)_[a-z0-9]{26}")
 _IN_UTC = "due to timezone handling"  # sqlglot's warning does not apply: every session is in UTC
 
 
@@ -40,6 +42,9 @@ def make_compiler(dialect: Dialect, queries: Mapping[str, exp.Query], portable: 
 
         class type_mapper(Base.type_mapper):  # type: ignore[name-defined]
             default_decimal_precision, default_decimal_scale = 38, 9  # as stored; DuckDB's has three places
+
+        def to_sqlglot(self, *arguments: Any, **options: Any) -> Node:
+            return _with_steady_names(super().to_sqlglot(*arguments, **options))
 
         def visit_Pick(self, op: Any, *, columns: list[Node], **_: Any) -> Node:
             return spliced(
@@ -100,6 +105,19 @@ def make_compiler(dialect: Dialect, queries: Mapping[str, exp.Query], portable: 
 
 def _is_exact(op: Any) -> bool:
     return all(side.dtype.is_integer() or side.dtype.is_decimal() for side in (op.left, op.right))
+
+
+def _with_steady_names(tree: Node) -> Node:
+    """Ibis draws some names at random, which would make the same query a new one. It also leaves an unnested
+    column as a bare name, which lineage would not follow."""
+    list_tuples(tree)
+    numbers: dict[str, int] = {}
+    for name in [name for name in tree.find_all(exp.Identifier) if _DRAWN.fullmatch(name.name)]:
+        is_column = "unnest_column" in name.name and not isinstance(name.parent, exp.TableAlias | exp.Column)
+        name.set("this", f"kit_n{numbers.setdefault(name.name, len(numbers))}")
+        if is_column:
+            name.replace(exp.column(name.name, quoted=True))
+    return tree
 
 
 def render(tree: Node, dialect: Dialect, stand_in: Callable[[str], str | None]) -> str:

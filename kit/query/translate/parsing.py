@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from sqlglot import Dialect, exp
+from sqlglot.errors import ParseError
 from sqlglot.tokens import Token, TokenType
 
 from kit.query.translate.nodes import TAKES_LAMBDA, Node
@@ -13,9 +14,11 @@ from kit.query.translate.precedence import double_prefix_nots, rank_tests
 # sqlglot rewrites these functions, and loses a format, a flag, an argument or their brackets.
 _AS_WRITTEN = {
     "snowflake": r"(?i)(try_)?to_(char|varchar|date|time\w*|double|boolean)|date|initcap|regexp_\w+",
-    "duckdb": r"(?i)jaro_winkler_similarity|(list|array)_reverse_sort|decode|time_bucket|regexp_full_match",
+    "duckdb": r"(?i)jaro_winkler_similarity|(list|array)_reverse_sort|decode|time_bucket"
+    r"|regexp_full_match|(list|array)_has_(any|all)",
 }
 _TAKES_UNIT = re.compile(r"(?i)date_?(diff|trunc)")  # sqlglot takes a column there for the unit's own name
+_LOOSER_THAN_AT = (exp.BitwiseAnd, exp.BitwiseOr, exp.BitwiseLeftShift, exp.BitwiseRightShift, exp.DPipe)
 _MARK = "KIT_WRITTEN_"
 
 
@@ -31,6 +34,11 @@ def parse(text: str, dialect: str) -> list[Node]:
             ):
                 name.text, name.token_type = _MARK + name.text, TokenType.VAR
     if dialect == "duckdb":
+        if re.search(
+            r"\bIS (NOT )?(NULL|TRUE|FALSE|UNKNOWN) DCOLON",
+            " ".join(token.token_type.name for token in tokens),
+        ):
+            raise ParseError("Add brackets to say what is cast after IS.")
         tokens, as_path = list(_with_columns_kept(tokens)), reader.to_json_path
         reader.to_json_path = lambda path: path if _is_odd_path(path) else as_path(path)
     parsed = reader.parser().parse(double_prefix_nots(tokens), text)
@@ -92,7 +100,7 @@ def _with_columns_kept(tokens: list[Token]) -> Iterator[Token]:
 
 
 def _mend_calls(statement: Node) -> None:
-    for node in reversed(list(statement.find_all(exp.DateAdd, exp.RegexpFullMatch, exp.Anonymous))):
+    for node in reversed(list(statement.find_all(exp.DateAdd, exp.RegexpFullMatch, exp.Anonymous, exp.Abs))):
         if isinstance(node, exp.DateAdd):
             added = exp.Add(this=exp.paren(node.this), expression=exp.paren(node.expression))
             node.replace(exp.Paren(this=added))
@@ -101,6 +109,9 @@ def _mend_calls(statement: Node) -> None:
 
             if not duckdb.__version__.startswith("1."):
                 node.replace(exp.RegexpLike(this=node.this, expression=node.expression))
+        elif isinstance(node, exp.Abs):
+            if not node.meta and isinstance(node.this, _LOOSER_THAN_AT):  # only a call has its position there
+                raise ParseError("Add brackets to say what @ applies to.")
         elif node.name.lower() == "regexp_full_match" and not isinstance(node.parent, exp.Dot):
             node.replace(exp.RegexpFullMatch.from_arg_list(node.expressions))
 

@@ -94,13 +94,14 @@ def _is_cut_short(first: Node, run: deque[Node]) -> bool:
 
 
 def _right_of(test: Node) -> str | None:
-    return (
-        None
-        if isinstance(test, exp.Is | exp.In)
-        else "high"
-        if isinstance(test, exp.Between)
-        else "expression"
-    )
+    if isinstance(test, exp.Is | exp.In) or _is_quantified(test):
+        return None
+    return "high" if isinstance(test, exp.Between) else "expression"
+
+
+def _is_quantified(test: Node) -> bool:
+    """As in `a = ANY (...)`, which ranks with IN."""
+    return isinstance(test.args.get("expression"), exp.Any | exp.All)
 
 
 def _in_order(node: Node) -> Iterator[Node]:
@@ -116,7 +117,7 @@ def _in_order(node: Node) -> Iterator[Node]:
         return
     right = _right_of(test)
     yield from _in_order(test.this)
-    yield _Operator(_RANKS[type(test)], test, node, right)
+    yield _Operator(_RANKS[exp.In if _is_quantified(test) else type(test)], test, node, right)
     yield from _in_order(test.args[right]) if right else ()
 
 

@@ -105,6 +105,8 @@ def test_types_come_without_ibis_or_arrow_in_threads_and_after_a_fork():
         "null is not null > true",
         "1 = null is not true",
         "jaro_winkler_similarity('abc', 'ABC', 0.5)",
+        "[3 = 3 = any([1, 2]), 2 >= 3 = all([1]), not 1 = any([2]), abs(-3 & 2) = (@3) & 2]",
+        "list_has_any([1] || [2], [3] || [2])",
         "list_reverse_sort([1, null, 2], 'NULLS FIRST')",
         """['{"a.b": 1, "a": {"b": 2}}'::json ->> 'a.b', json_extract_string('{"a[0]": 1}', 'a[0]')]""",
         "(select map {t.k: 1, lower(k) || 'x': 2, 'c': 3} from (select 'K' as k) t)",
@@ -119,3 +121,9 @@ def test_what_sqlglot_would_write_back_otherwise_keeps_its_value(value):
     assert (
         run(translate(query, "duckdb", "duckdb", SHAPES.get, portable=False)) == duckdb.sql(query).fetchall()
     )
+
+
+@pytest.mark.parametrize("value", ["@x & 2", "x = 2 is not null::int"])
+def test_an_operator_that_sqlglot_ranks_otherwise_needs_brackets(value):
+    with pytest.raises(ConfigError, match="Add brackets"):
+        translate(f"select {value} from raw.t", "duckdb", "duckdb", SHAPES.get, portable=False)
