@@ -7,14 +7,15 @@ import duckdb
 import ibis
 
 from kit.query.translate.sql import translate
-from kit.runs.notebooks.kernel import ENGINES, WARM
+from kit.runs.execution import ENGINE_IMPORTS
+from kit.runs.notebooks.kernel import WARM
 from kit.stages import derived
 
 OURS = ("tests.proof.runs", "tests.proof.reader", "tests.proof.sabotage")
 
 for module in (
     *WARM,
-    *ENGINES["snowflake"],
+    *ENGINE_IMPORTS["snowflake"],
     "kit.sources.rest.load",
     "kit.gates.judging",
     "kit.query.incremental",

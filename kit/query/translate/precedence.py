@@ -101,7 +101,9 @@ def _right_of(test: Node) -> str | None:
 
 def _is_quantified(test: Node) -> bool:
     """As in `a = ANY (...)`, which ranks with IN."""
-    return isinstance(test.args.get("expression"), exp.Any | exp.All)
+    right = test.args.get("expression")
+    is_call = isinstance(right, exp.Anonymous) and right.name.lower() in ("all", "some")  # of a list
+    return is_call or isinstance(right, exp.Any | exp.All)
 
 
 def _in_order(node: Node) -> Iterator[Node]:
