@@ -48,9 +48,9 @@ def replay(connection: Connection, name: str, run: str) -> Receipt:
     gates.Report([verdict], connection.table_of).raise_if_failed(
         UNCHANGED, "Fix the suite, then replay again."
     )
-    receipt.commit = Commit(
-        warehouse, receipt.stage, run, list(pending.with_entry(memo=verdict.memo).writes)
-    ).apply()
+    query = entry.query and update(entry.query, gate=None)  # these rows never passed the suite that it names
+    writes = list(pending.with_entry(memo=verdict.memo, query=query).writes)
+    receipt.commit = Commit(warehouse, receipt.stage, run, writes).apply()
     receipt.tables[table], receipt.notices = pending.receipt(), [*pending.notices(), *verdict.notices]
     return receipt
 

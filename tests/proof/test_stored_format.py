@@ -89,8 +89,7 @@ def carry_on(project, server, control, first):
     assert kit.connect().warehouse.value("SELECT format_version FROM _kit.head") == FORMAT
     assert run(DAYS[1] + 1) == dict.fromkeys(derived, "skipped")
     # A history that is dated by a column reads all its snapshots whenever they change.
-    later = "incremental" if kit.connect().target.is_file else "rebuilt"  # Snowflake rebuilds small tables
-    assert run(DAYS[1] + 2) == dict.fromkeys(derived, later) | {"curated.customers": "rebuilt"}
+    assert run(DAYS[1] + 2) == dict.fromkeys(derived, "incremental") | {"curated.customers": "rebuilt"}
 
 
 def test_runs_carry_on_from_the_cursors_and_rebuild_a_table_at_most_once(stored, server, tmp_path):

@@ -195,6 +195,25 @@ def test_held_rows_follow_their_source_and_their_suite(project):
     assert night(500, cents=1) == ("rebuilt", 6, [])
 
 
+def test_a_replayed_row_is_judged_again_when_the_stricter_suite_returns(local):
+    def allow(limit):
+        rule = expect(
+            "expect_column_values_to_be_between", column="cents", max_value=limit, on_fail="quarantine"
+        )
+        local.suite("staging.t", rule)
+
+    orders(local)
+    allow(400)
+    derive("select id, cents from raw.orders")
+    allow(500)
+    assert local.cli("quarantine", "staging.t", "--replay", "--yes")[0] == 0
+    assert len(local.rows("staging.t")) == 6
+    allow(400)
+
+    assert derive("select id, cents from raw.orders").quarantined == 1
+    assert len(local.rows("staging.t")) == 5
+
+
 def test_a_history_reads_only_the_keys_that_changed(project):
     query = "select id, cents from raw.orders where cents < 900"
     found = []
