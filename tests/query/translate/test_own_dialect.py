@@ -105,7 +105,11 @@ def test_types_come_without_ibis_or_arrow_in_threads_and_after_a_fork():
         "null is not null > true",
         "1 = null is not true",
         "jaro_winkler_similarity('abc', 'ABC', 0.5)",
-        "[3 = 3 = any([1, 2]), 2 >= 3 = all([1]), not 1 = any([2]), abs(-3 & 2) = (@3) & 2]",
+        "[not 1 = any([2]), abs(-3 & 2) = (@3) & 2]",
+        pytest.param(
+            "[3 = 3 = any([1, 2]), 2 >= 3 = all([1])]",
+            marks=pytest.mark.skipif(duckdb.__version__ < "2", reason="DuckDB 1 chains no comparisons"),
+        ),
         "list_has_any([1] || [2], [3] || [2])",
         "list_reverse_sort([1, null, 2], 'NULLS FIRST')",
         """['{"a.b": 1, "a": {"b": 2}}'::json ->> 'a.b', json_extract_string('{"a[0]": 1}', 'a[0]')]""",
