@@ -90,6 +90,15 @@ def test_a_plan_that_is_killed_changes_nothing_and_leaves_no_overlay(episode, ru
     assert episode.strike_a_plan(at("curated/sales", "insert") | {"plan": True, "runner": runner})
 
 
+def test_a_kernel_whose_disk_is_full_ends_in_an_error_that_says_so(season, tmp_path):
+    orders = at("raw/shop", "gate", after=False) | {"fault": "full disk", "room": 0}
+    with Episode(season, tmp_path) as episode:
+        episode.open_day(0)
+
+        assert episode.disturb(orders, real=True) == (True, list(STAGES))
+        episode.recover(STAGES)
+
+
 def test_a_death_between_the_rows_and_the_cursor_shows_neither(episode):
     episode.open_day(0)
 

@@ -37,6 +37,8 @@ _KEEP_EXACT = (
     exp.Least,
     exp.Length,
     exp.Sum,
+    exp.Min,
+    exp.Max,
 )
 
 

@@ -22,7 +22,7 @@ import msgspec
 import psutil
 
 from kit.project import secrets
-from kit.project.system import collector_paused, kill_tree
+from kit.project.system import collector_paused, kill_tree, replace_file
 from kit.runs.execution import ENGINE_IMPORTS
 from kit.runs.records import failure_of
 
@@ -104,7 +104,8 @@ def _rehearse(shell: Any) -> None:
 def _leave_failure(file: Path, result: Any) -> None:
     """Jupyter's messages carry only an error's name and text, so its parts go to the runner in a file."""
     if result and (error := result.error_before_exec or result.error_in_exec) is not None:
-        file.write_text(json.dumps(msgspec.to_builtins(failure_of(error))))
+        with suppress(OSError):  # on a full disk, the name and the text must do
+            replace_file(file, json.dumps(msgspec.to_builtins(failure_of(error))).encode())
 
 
 def _serve(folder: str, tell: Any) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from kit.project.errors import SourceError
+from kit.project.system import replace_file
 from kit.sources import paths
 from kit.sources.base import DELETED, Reading
 from kit.sources.batch import SEPARATOR, Batch
@@ -297,11 +298,11 @@ class Reader:
 
     def _open_journal(self) -> Journal:
         bounds = self.reading.folder / f"{self.name}.bounds"
-        if self.cursor and bounds.exists() and (saved := bounds.read_bytes()):
-            start, end = (None if one is None else points.point(one) for one in exact(saved))
+        if self.cursor and bounds.exists():
+            start, end = (None if one is None else points.point(one) for one in exact(bounds.read_bytes()))
             self.cursor = replace(self.cursor, start=start, end=end)
         elif self.cursor:
-            bounds.write_bytes(to_body([points.save(self.cursor.start), points.save(self.cursor.end)]))
+            replace_file(bounds, to_body([points.save(self.cursor.start), points.save(self.cursor.end)]))
         return Journal(self.reading.folder / f"{self.name}.journal")
 
 
