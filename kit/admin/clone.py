@@ -200,12 +200,14 @@ class Clone(Shown):
         for name in () if self._zero_copy else whole:
             selects[name] = f"SELECT {sql.names(shapes[name])} FROM {sql.table(name)}"
         staged: dict[str, tuple[Shape, str | None]] = {name: (shapes[name], None) for name in whole}
-        for name, select in selects.items():
+        computed = {n: [c for c in self._personal.get(n, ()) if marks.is_computed(n, c)] for n in selects}
+        for name in sorted(selects, key=lambda name: bool(computed[name])):  # loaded documents come first
             columns = {column: shapes[name][column] for column in self._personal.get(name, ())}
-            mask = partial(masker.table, columns=columns, key=getattr(catalog.stored(name), "key", ()))
+            key = getattr(catalog.stored(name), "key", ())
+            mask = partial(masker.table, columns=columns, key=key, computed=computed[name])
             staged[name] = (
                 shapes[name],
-                transfer(catalog.warehouse, select, shapes[name], self.to.warehouse, mask),
+                transfer(catalog.warehouse, selects[name], shapes[name], self.to.warehouse, mask),
             )
         return staged
 

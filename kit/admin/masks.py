@@ -3,7 +3,7 @@
 Text becomes `masked-3f9a...`, or `3f9a...@masked.invalid` for an address; text that spells a number or an ISO
 time gets that value's mask. A number, date, time or binary becomes another of its type, and a number of more
 than nine digits keeps its length. A boolean becomes false; in a key, the two values are swapped or kept, at
-random. JSON keeps its structure, and the keys that are plain names.
+random. JSON keeps its structure, and the keys that are plain names in a loaded document.
 """
 
 import hashlib
@@ -33,23 +33,26 @@ class Masker:
     """Equal values get equal masks and different values different ones, under a key that is never stored."""
 
     def __init__(self) -> None:
-        self._key = os.urandom(32)
+        self._key, self._loaded_names = os.urandom(32), set[str]()
 
-    def table(self, rows: pa.Table, columns: Shape, key: Collection[str]) -> pa.Table:
-        """The rows, with these columns masked and spelt as text that casts to their types."""
+    def table(
+        self, rows: pa.Table, columns: Shape, key: Collection[str], computed: Collection[str] = ()
+    ) -> pa.Table:
+        """The rows, with these columns masked and spelt as text that casts to their types. A query can make
+        a value into a JSON key, so `computed` columns keep only the keys that earlier, loaded ones had."""
         for name, type_ in columns.items():
             values = rows[name].to_pylist()
-            masks = {value: self._text(value, type_, name in key) for value in set(values) - {None}}
+            masks = {v: self._text(v, type_, name in key, name in computed) for v in set(values) - {None}}
             masked = pa.array(map(masks.get, values), pa.string())
             rows = rows.set_column(rows.column_names.index(name), name, masked)
         return rows
 
-    def _text(self, value: Any, type_: str, in_key: bool) -> str:
+    def _text(self, value: Any, type_: str, in_key: bool, is_computed: bool) -> str:
         match value:
             case bool():  # swapping two values hides little, but a key must stay unique
                 return str(in_key and bool(self._permute(value, [0, 2])))
             case str() if type_ == types.JSON:
-                return json.dumps(self._document(json.loads(value)))
+                return json.dumps(self._document(json.loads(value), is_computed))
             case str():
                 return self._string(value)
             case bytes():
@@ -70,22 +73,25 @@ class Masker:
                 return self._moment((datetime if text[10:] else date).fromisoformat(text)).isoformat()
         return f"{self._digest(text)}@masked.invalid" if "@" in text else f"masked-{self._digest(text)}"
 
-    def _document(self, value: Any) -> Any:
-        """JSON keeps its structure, so that paths still work. A key that is no plain name may be a value."""
+    def _document(self, value: Any, is_computed: bool) -> Any:
+        """JSON keeps its structure, so that paths still work."""
         match value:
             case dict():
-                return {
-                    name if re.fullmatch(r"[a-zA-Z_]\w*", name) else self._string(name): self._document(item)
-                    for name, item in value.items()
-                }
+                return {self._name(n, is_computed): self._document(v, is_computed) for n, v in value.items()}
             case list():
-                return list(map(self._document, value))
+                return [self._document(item, is_computed) for item in value]
             case None | bool():
                 return value and False
             case str():
                 return self._string(value)
         masked = self._string(repr(value))
         return masked if masked.startswith("masked") else json.loads(masked)
+
+    def _name(self, name: str, is_computed: bool) -> str:
+        """A key that is no plain name may be a value."""
+        if not is_computed and re.fullmatch(r"[a-zA-Z_]\w*", name):
+            self._loaded_names.add(name)
+        return name if name in self._loaded_names else self._string(name)
 
     def _number(self, value: int | float | Decimal, type_: str) -> str:
         """A whole number has the same mask in every type of nine digits or more."""

@@ -44,6 +44,16 @@ class Marks:
         dating = origins_of(entry).keys() - entry.shape.keys() - {ANY}  # what became a history's periods
         return bool(self.hidden(table, dating)) or not all(traced for traced, _ in self._reach(table, ANY))
 
+    def is_computed(self, table: str, column: str) -> bool:
+        """Whether a query made a column's values, here or upstream of its plain copies."""
+        seen = set[str]()
+        while table not in seen and (entry := self._entry(table)) and entry.query and entry.query.origins:
+            if column not in entry.query.unchanged or column in entry.earlier:
+                return True
+            seen.add(table)
+            table, _, column = entry.query.origins[column][0].rpartition(".")
+        return table in seen
+
     def hidden(self, table: str, columns: Iterable[str]) -> set[str]:
         """The columns whose values no message may show."""
         return {name for name in columns if self.given and name != REASON and any(self._reach(table, name))}

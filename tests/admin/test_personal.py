@@ -386,6 +386,40 @@ def test_no_form_of_query_carries_a_value_into_a_clone(local):
     assert len(leaks("dev")) == len(ROUTES) + 1
 
 
+def test_a_value_that_a_query_made_a_json_key_is_masked(local):
+    mark(local, "raw.people.login", "raw.people.profile")
+    people = [{"id": n, "login": f"{PLANTED}{n}", "profile": {"home": {"town": PLANTED}}} for n in (1, 2)]
+    local.load("raw.people", people, key="id")
+    stage = kit.stage("staging/keys")
+    queries = {
+        "by_login": "select json_group_object(login, id) as doc from raw.people",
+        "by_town": "select json_object((profile ->> '$.home.town'), id) as doc from raw.people",
+        "homes": "select profile -> 'home' as doc from raw.people",
+        "profiles": "select profile as doc from raw.people",
+    }
+    for name, query in queries.items():
+        stage.write(f"staging.{name}", stage.sql(query))
+    stage.write("staging.again", stage.sql("select doc from staging.by_login"))
+    stage.publish()
+
+    assert (local.cli("clone", "dev", "copy")[0], leaks()) == (0, [])
+    copied = dump("copy")
+    assert {f"staging.{name}" for name in (*queries, "again")} <= copied.keys()
+    assert '"town"' in copied["staging.homes"]
+    assert local.cli("clone", "dev", "copy", "--tables", "staging.profiles", "--yes")[0] == 0
+    assert '"town"' in dump("copy")["staging.profiles"]
+
+
+def test_a_pivot_by_personal_values_stays_out_of_a_clone(local):
+    mark(local, "raw.people.email")
+    local.load("raw.people", [person(1), person(2)], key="id")
+    stage = kit.stage("staging/wide")
+    stage.write("staging.wide", stage.sql("pivot raw.people on email using count(*) group by city"))
+    stage.publish()
+    assert (local.cli("clone", "dev", "copy")[0], leaks()) == (0, [])
+    assert "staging.wide" not in dump("copy")
+
+
 def test_picks_and_casts_work_on_masked_json(local):
     mark(local, "raw.t.doc")
     doc = {
