@@ -299,6 +299,8 @@ def _type(node):
         return exp.DataType.build("decimal(38, 0)" if wide else "bigint")
     if node.this == Type.DECIMAL and not node.expressions:
         return exp.DataType.build("decimal(38, 0)")
+    if node.this == Type.TIMESTAMPNTZ and [size.name for size in node.expressions] == ["9"]:
+        return exp.DataType(this=Type.TIMESTAMP_NS)
     plain = {Type.FLOAT: Type.DOUBLE, Type.TIMESTAMPLTZ: Type.TIMESTAMPTZ, Type.TIMESTAMPNTZ: Type.TIMESTAMP}
     if node.this in exp.DataType.TEMPORAL_TYPES or node.this in plain:
         return exp.DataType(this=plain.get(node.this, node.this))

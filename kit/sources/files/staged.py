@@ -55,6 +55,11 @@ _KINDS = {
     "TIMESTAMP_TZ": types.INSTANT,
     "BINARY": types.BINARY,
 }
+_IN_NANOSECONDS = {
+    types.TIME: "TIME(9)",
+    types.TIMESTAMP: "TIMESTAMP_NTZ(9)",
+    types.INSTANT: "TIMESTAMP_LTZ(9)",
+}
 
 Selected = dict[str, tuple[str, str]]  # by field: its SQL and its type
 
@@ -295,6 +300,7 @@ class Staged:
             ):
                 selected[field] = value, types.JSON
             elif len(plain) == 1 and plain != {types.TEXT}:
+                self._refuse_nanoseconds(rows, name, value, *plain)
                 selected[field] = f"CAST({value} AS {sql.type(*plain)})", plain.pop()
             else:
                 exact = sql.text(f"AS_DOUBLE({value})", types.DOUBLE)
@@ -312,6 +318,17 @@ class Staged:
         columns, inference = naming.text_columns(numbers), Inference(self.warehouse.rows, sql)
         inference.settle(rows, list(columns.values()))
         return rows, selected | {field: (inference.typed(one), one.type) for field, one in columns.items()}
+
+    def _refuse_nanoseconds(self, rows: str, field: str, value: str, type_: str) -> None:
+        """The kit's times hold microseconds, and a cast would drop the rest."""
+        if type_ not in _IN_NANOSECONDS:
+            return
+        finer = f"CAST({value} AS {_IN_NANOSECONDS[type_]}) <> CAST({value} AS {self.sql.type(type_)})"
+        for (name,) in self.warehouse.rows(f"SELECT {self.sql.name(FILE)} FROM {rows} WHERE {finer} LIMIT 1"):
+            raise SourceError(
+                f"{name}: {field} has times with nanoseconds, which stage= cannot keep.",
+                next_step="Leave out stage=, and they load as text.",
+            )
 
     def _declared(self, rows: str, value: str, type_: str, declared: Declared) -> tuple[str, str]:
         sql, wanted = self.sql, declared.type

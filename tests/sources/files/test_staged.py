@@ -4,9 +4,12 @@ import gzip
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
+import pyarrow as pa
 import pytest
 
 import kit
+from kit.sources.files.staged import _KINDS
+from kit.values import types
 from tests.sources.files.test_csv import MESSY, RECORDS, TYPED, assert_typed, save
 from tests.sources.files.test_formats import parquet
 
@@ -98,6 +101,19 @@ def test_json_and_parquet(staged):
 
     assert staged.rows(TABLE) == [(1, 9007199254740993, {"k": [1]}, "012"), (2, Decimal("0.5"), None, None)]
     assert staged.records("raw.other") == [{"id": 1, "paid": True, "text": r"\N"}]
+
+
+def test_nanoseconds_are_refused_and_not_cut_off(staged, monkeypatch):
+    # The emulator gives Parquet's times as text, where Snowflake names their type.
+    monkeypatch.setitem(_KINDS, "VARCHAR", types.TIMESTAMP)
+    (staged.root / "in").mkdir()
+    (staged.root / "in/a.parquet").write_bytes(parquet(at=pa.array([1000], pa.timestamp("ns"))))
+    staged.load(TABLE, source())
+    (staged.root / "in/b.parquet").write_bytes(parquet(at=pa.array([2001], pa.timestamp("ns"))))
+    with pytest.raises(kit.SourceError, match=r"b\.parquet: at has times with nanoseconds"):
+        staged.load(TABLE, source())
+
+    assert staged.rows(TABLE) == [(datetime(1970, 1, 1, microsecond=1),)]
 
 
 @pytest.mark.parametrize("nested", [{"key": "o.k"}, {"types": {"o.k": "int64"}}])
