@@ -200,6 +200,7 @@ def oauth(
             return _granted(ask(session, grant_type="client_credentials"), token, lifetime)
         # Ctrl-C does not reach an executor's thread, and Python waits for it before it exits.
         with ThreadPoolExecutor(1) as executor:
+            executor.submit(bool).result()  # a thread that is still starting would not be waited for
             return _granted(executor.submit(refresh, session).result(), token, lifetime)
 
     return Auth("oauth", obtain)
