@@ -85,8 +85,7 @@ def _judge(
     """`every` judges the skipped tables too, whose gates a publish has no need to run."""
     warehouse, run, due = workspace.warehouse, workspace.run, []
     with warehouse.hold():
-        writes = [write for drafted in workspace.drafts.values() for write in drafted.pending.writes]
-        _commit_of(workspace, writes, list(workspace.views.values())).refuse_conflict(catalog)
+        _refuse_conflict(workspace, catalog)
         workspace.follow_inputs(catalog)
         if run and not run.gates:
             return []
@@ -109,9 +108,17 @@ def _judge(
         verdicts = gates.judge_all(warehouse, due)
         views = (view for name, view in workspace.views.items() if name not in settled)
         verdicts += filter(None, (_judge_view(workspace, view) for view in views))
+    if not all(verdict.success for verdict in verdicts):  # the gate may have read a newer run's rows
+        workspace.forget_catalog()
+        _refuse_conflict(workspace, workspace.catalog())
     with workspace.outcome() as outcome:
         outcome.gates |= {verdict.table: verdict.result for verdict in verdicts}
     return verdicts
+
+
+def _refuse_conflict(workspace: Workspace, catalog: Catalog) -> None:
+    writes = [write for drafted in workspace.drafts.values() for write in drafted.pending.writes]
+    _commit_of(workspace, writes, list(workspace.views.values())).refuse_conflict(catalog)
 
 
 def _subject(drafted: Drafted) -> "gates.Subject":

@@ -6,6 +6,7 @@ import ibis
 import pytest
 
 import kit
+from kit.stages import publishing
 from tests.support import snowflake_if_slow
 
 T = "curated.h"
@@ -64,6 +65,24 @@ def test_a_new_column_opens_versions_only_where_it_has_a_value(project):
     snap(project, [{"id": 1, "size": "L"}, {"id": 2, "size": None}], FEB)
 
     assert periods(project, "size") == [(1, JAN, FEB, None), (1, FEB, None, "L"), (2, JAN, None, None)]
+
+
+def test_a_run_that_is_overtaken_at_its_gate_is_told_so(project, monkeypatch):
+    snap(project, [{"id": 1, "v": "a"}], JAN)
+    winner, loser = (kit.stage("curated/h") for _ in range(2))
+    for stage in (winner, loser):
+        stage.history(T, [{"id": 1, "v": "b"}, {"id": 2, "v": "c"}], key="id", at=FEB)
+    judge = publishing._judge
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(publishing, "_judge", judge)
+        winner.publish()
+        return judge(*arguments)
+
+    monkeypatch.setattr(publishing, "_judge", overtaken)
+    with pytest.raises(kit.ConflictError):
+        loser.publish()
+    assert project.rows(T, "v", "is_current") == [("a", False), ("b", True), ("c", True)]
 
 
 def test_of_two_runs_with_one_change_one_is_refused(project):
