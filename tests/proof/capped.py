@@ -9,10 +9,10 @@ import kit
 from tests.proof.runs import forks
 
 
-def load_under_caps(root, source, url="", memory=1024, seconds=10, table="raw.t"):
-    """`source` is Python text. `memory` is in megabytes beyond the imports, and `seconds` are of CPU."""
+def load_under_caps(root, source, url="", memory=1024, disk=4096, seconds=10, table="raw.t"):
+    """`source` is Python text. The caps: megabytes of memory beyond the imports and in one file; CPU time."""
     answer, sender = forks().Pipe(duplex=False)
-    given = (root, source, url, memory, seconds, table, sender)
+    given = (root, source, url, memory, disk, seconds, table, sender)
     process = forks().Process(target=_load, args=given, daemon=True)
     process.start()
     sender.close()
@@ -25,9 +25,10 @@ def load_under_caps(root, source, url="", memory=1024, seconds=10, table="raw.t"
         process.join()
 
 
-def _load(root, source, url, memory, seconds, table, answer):
+def _load(root, source, url, memory, disk, seconds, table, answer):
     os.chdir(root)
     resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + memory * 2**20,) * 2)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (disk * 2**20,) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
     try:
         stage = kit.stage("raw/t")

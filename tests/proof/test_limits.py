@@ -1,4 +1,4 @@
-"""Each stated limit, at its real size, in a process whose memory and CPU time are capped."""
+"""Each stated limit, at its real size, in a process whose memory, files and CPU time are capped."""
 
 import bz2
 import gzip
@@ -198,8 +198,8 @@ SOURCES = {
 }
 
 
-def refused(project, source, message, url="", **caps):
-    said = load_under_caps(project.root, source, url, **caps)
+def refused(project, source, message, url="", disk=256, **caps):
+    said = load_under_caps(project.root, source, url, disk=disk, **caps)
     assert re.match(f"(?s)(Source|Status|Config|Gate)Error: .*({message})", said), said
 
 
@@ -304,4 +304,5 @@ def test_a_json_document_past_the_limit_is_refused(local):
 def test_the_caps_hold(local):
     assert load_under_caps(local.root, "[{'a': bytearray(2**31)}]").startswith("MemoryError")
     assert load_under_caps(local.root, "[sum(range(10**12))]", seconds=1) == "killed at a cap"
+    assert "too large" in load_under_caps(local.root, "open('a', 'wb').write(bytes(2**21))", disk=1)
     assert load_under_caps(local.root, "[{'a': 1}]") == "published"

@@ -111,9 +111,9 @@ class Collector:
             return
         check = unpack.size_check(path, name, self.options.max_ratio)
         with path.open("rb") as packed:
-            for stream, member in unpack.members(packed, suffix.lower(), check):
+            for copy_into, member in unpack.members(packed, suffix.lower(), name, check):
                 with scratch.open("wb") as plain:
-                    unpack.copy(stream, plain, name, check)
+                    copy_into(plain)
                 yield scratch, f"{name}/{member}" if member else stem
                 scratch.unlink(missing_ok=True)
 

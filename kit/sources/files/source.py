@@ -104,11 +104,11 @@ def files(
         date_format: A strptime format for the columns declared as dates or timestamps.
         sheet: A worksheet's name. By default, the only one with content.
         records: The path to the records in a JSON document, such as "data.items".
-        max_ratio: How many times its own size a file may unpack to, beyond 100 MB. The same limit holds for
-            a worksheet's cells written out, and for a Parquet file's values over 1 KB, at every repeat, plus
-            one row group's list items. All its values may take 20 times the limit, and 4 times for 122,880
-            rows. A value counts as 8 bytes plus its text, a list item as 32 plus its text, and a struct as
-            64 more.
+        max_ratio: How many times its own size a file may unpack to, beyond 100 MB. Except in a zip archive,
+            the size is that of the part read so far. The same limit holds for a worksheet's cells written
+            out, and for a Parquet file's values over 1 KB, at every repeat, plus one row group's list items.
+            All its values may take 20 times the limit, and 4 times for 122,880 rows. A value counts as 8
+            bytes plus its text, a list item as 32 plus its text, and a struct as 64 more.
 
     Example:
         orders = kit.files("inbox/*.csv", key="order_id", types={"day": "date"})

@@ -5,6 +5,7 @@ import gzip
 import lzma
 import zipfile
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
@@ -37,19 +38,25 @@ def packing_of(start: bytes) -> str | None:
     return next((suffix for suffix, (magic, _) in PACKINGS.items() if start.startswith(magic)), None)
 
 
-def members(file: IO[bytes], packing: str, check: SizeCheck) -> Iterator[tuple[IO[bytes], str]]:
-    """Each plain file inside a packed one, with its name if it has one. Each lasts until the next."""
+def members(
+    file: IO[bytes], packing: str, name: str, check: Callable[..., Any]
+) -> Iterator[tuple[Callable[[IO[bytes]], None], str]]:
+    """What unpacks each plain file inside a packed one, with its name if it has one. Each lasts until the next.
+
+    `check` is a SizeCheck that also takes `packed`, where the bytes came from only so much of the file.
+    """
     with PACKINGS[packing][1](file) as opened:
         if packing != "zip":
-            yield opened, ""
+            # A stream declares no size. Held against the whole file's, it could fill the disk before it failed.
+            yield partial(_copy, opened, name, lambda size: check(size, packed=file.tell())), ""
             return
         check_archive(opened, check)
         for member in opened.infolist():
             if not (member.is_dir() or PurePosixPath(member.filename).name.startswith(".")):
-                yield opened.open(member), member.filename
+                yield partial(_copy, opened.open(member), name, check), member.filename
 
 
-def copy(stream: IO[bytes], into: IO[bytes], name: str, check: SizeCheck) -> None:
+def _copy(stream: IO[bytes], name: str, check: SizeCheck, into: IO[bytes]) -> None:
     """Unpack a member to its end, and rewind the copy."""
     try:
         while block := stream.read(2**22):
@@ -71,12 +78,12 @@ def check_archive(archive: zipfile.ZipFile, check: SizeCheck) -> None:
     check(sum(member.file_size for member in archive.infolist()))
 
 
-def size_check(file: Path, name: str, max_ratio: float) -> Callable[[int], float]:
+def size_check(file: Path, name: str, max_ratio: float) -> Callable[..., float]:
     """A check that gives the limit, where it passes."""
-    limit = max(ALWAYS_ALLOWED, max_ratio * file.stat().st_size)
+    size = file.stat().st_size
 
-    def check(unpacked: int) -> float:
-        if unpacked > limit:
+    def check(unpacked: int, packed: int = size) -> float:
+        if unpacked > (limit := max(ALWAYS_ALLOWED, max_ratio * packed)):
             raise SourceError(
                 f"{name} unpacks to more than {max_ratio:g} times its size.",
                 next_step="If you trust the file, raise max_ratio=.",

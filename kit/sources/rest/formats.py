@@ -83,11 +83,15 @@ def documents(page: Page, file: IO[bytes], packed: int = 0) -> Iterator[Raw]:
         if not packing:
             yield from _plain_documents(page, file, "")
             return
-        check = partial(check_unpacked, page, packed=packed)
-        for stream, name in unpack.members(file, packing, check):
+        check = (
+            partial(check_unpacked, page, packed=packed)
+            if packed
+            else lambda size, **_: check_unpacked(page, size, 0)
+        )
+        for copy_into, name in unpack.members(file, packing, repr(page), check):
             # Unpacked to its end first, so that no record comes from a stream that is too large or cut short.
             with tempfile.TemporaryFile() if packed else io.BytesIO() as plain:
-                unpack.copy(stream, plain, repr(page), check)
+                copy_into(plain)
                 yield from _plain_documents(page, plain, name)
 
 

@@ -241,8 +241,11 @@ def test_a_stream_that_is_cut_anywhere_is_truncated(pack):
     packed = bytes(pack(b"id\n1\n" * 50))
     for end in range(10, len(packed)):
         with pytest.raises(unpack.TruncatedError):
-            for stream, _ in unpack.members(io.BytesIO(packed[:end]), unpack.packing_of(packed), int):
-                unpack.copy(stream, io.BytesIO(), "a", int)
+            cut = io.BytesIO(packed[:end])
+            for copy_into, _ in unpack.members(
+                cut, unpack.packing_of(packed), "a", lambda size, packed: None
+            ):
+                copy_into(io.BytesIO())
 
 
 def test_a_formula_that_was_never_calculated_is_no_null(local):
