@@ -250,9 +250,10 @@ def _explain(
     flags = ", ".join(
         f"CASE WHEN a.{sql.name(c)} IS DISTINCT FROM b.{sql.name(c)} THEN {sql.string(c)} END" for c in values
     )
-    shown = ", ".join(
-        sql.string(MASK) if c in hidden else f"COALESCE(a.{sql.name(c)}, b.{sql.name(c)})" for c in key
-    )
+    parts = {c: f"COALESCE(a.{sql.name(c)}, b.{sql.name(c)})" for c in key}
+    if VERSION in parts:
+        parts[VERSION] = f"concat('version ', {parts[VERSION]})"
+    shown = ", ".join(sql.string(MASK) if c in hidden else part for c, part in parts.items())
     rows_ = local.materialize(
         f"SELECT concat_ws(', ', {shown}) AS id, b.{first} IS NULL AS only_a, a.{first} IS NULL AS only_b, "
         "CASE WHEN only_a OR only_b THEN [] "

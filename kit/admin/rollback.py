@@ -43,7 +43,7 @@ def plan_rollback(catalog: Catalog, run: str, cascade: bool) -> Rollback:
     undone = {commit.id for commit in past.commits_of(catalog, run)}
     if not undone:
         raise ConfigError(
-            f"{run} published nothing to {target}.",
+            f"{target} has no commit that belongs to {run}.",
             next_step="`kit runs` lists the runs; --target chooses the target. For a publish from a notebook or a "
             f"script, give its commit's number; the last is {catalog.head}.",
         )

@@ -78,6 +78,13 @@ def test_diff_ignores_key_order_and_the_clock_but_not_columns(two):
     )
 
 
+def test_diff_names_the_version_of_a_history_that_differs(two):
+    publish("dev", [ROW])
+    publish("copy", [ROW])
+    publish("copy", [ROW | {"n": 0.2}])
+    assert "1, version 2" in two.cli("diff", "dev", "copy", "raw.h")[1]
+
+
 def test_a_clone_does_not_overwrite_unless_told_to(two):
     publish("dev", [ROW])
     publish("copy", [ROW | {"id": 5}])
