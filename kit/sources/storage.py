@@ -46,6 +46,7 @@ class Pattern:
         fixed = re.split(r"[*?\[]", glob)[0]
         self.folder, self.tail = fixed[: fixed.rfind("/") + 1], glob[fixed.rfind("/") + 1 :] or "**"
         self.is_literal = fixed == glob
+        self.names_a_file = self.is_literal and "." in self.tail  # a name without a suffix is a folder's
         self.depth = -1 if "**" in self.tail else self.tail.count("/")  # -1 is any
         self._regex = re.compile(glob_translate(re.sub(r"\*\*(?=[^/])", "**/*", self.tail)), re.IGNORECASE)
 
@@ -167,8 +168,8 @@ class Store:
                 if pattern.matches(relative):
                     found.append(self._entry(info))
                     refuse_too_many(len(found))
-            if pattern.is_literal and "." not in pattern.tail and not (found or self.is_bucket):
-                raise FileNotFoundError(path)  # a name without a suffix is a folder's
+            if pattern.is_literal and not (pattern.names_a_file or found or self.is_bucket):
+                raise FileNotFoundError(path)
         return in_order(found)
 
     def _walk(self, folder: str, prefix: str, depth: int) -> Iterator[tuple[str, dict[str, Any]]]:

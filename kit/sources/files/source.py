@@ -13,7 +13,7 @@ from kit.display.blocks import Grid
 from kit.engines import open_warehouse
 from kit.project.config import find_root
 from kit.project.context import Notice
-from kit.project.errors import ConfigError
+from kit.project.errors import ConfigError, SourceError
 from kit.sources.base import LANDED, Duplicates, Extract, Reading, Source
 from kit.sources.calls import checked
 from kit.sources.cursor.fingerprint import Fingerprint
@@ -27,7 +27,7 @@ from kit.sources.formats.options import Options
 from kit.sources.naming import label, labels
 from kit.sources.paths import JsonPath
 from kit.sources.preview import Preview, preview_of
-from kit.sources.storage import Entry, Location
+from kit.sources.storage import Entry, Location, Pattern
 
 _Ascii = Annotated[str, Meta(pattern=r"\A[^\r\n\x80-\U0010ffff]\Z")]
 Character = Annotated[_Ascii | None, Meta(description="one ASCII character")]
@@ -59,9 +59,9 @@ def files(
     """The CSV, TSV, JSON, JSON Lines, Parquet or xlsx files at a path or URL. Only new and changed ones load.
 
     Files ending in .gz, .bz2, .xz, .zst or .zip are unpacked. Wildcards ignore letter case, links to
-    folders, names that start with `.` or `~$`, and Spark's markers. No match is a success; a missing folder
-    or bucket is an error. FTP and SFTP give coarse times, so a recent file is fetched once more on the
-    next run.
+    folders, names that start with `.` or `~$`, and Spark's markers. No match is a success, unless a first
+    load names one file. A missing folder or bucket is an error. FTP and SFTP give coarse times, so a recent
+    file is fetched once more on the next run.
 
     These load like clean files: any line ends, Excel's `sep=` line, a space after each separator, empty
     rows and columns, a title or comments above the header (within 100 lines after `skip`), and a repeated
@@ -200,6 +200,11 @@ class Files(Source):
         return location.open(root)
 
     def _read_new(self, reading: Reading, location: Location, entries: Sequence[Entry], read: Any) -> Extract:
+        if not (entries or reading.columns) and Pattern(location.path).names_a_file:
+            raise SourceError(
+                f"No file matches {location}, and none has been loaded into {reading.table} before.",
+                next_step="Check the name. For a file that has yet to arrive, put a * in the name.",
+            )
         options = {name: "" if value is None else value for name, value in self.options.changed().items()}
         options.pop("max_ratio", None)  # every other option decides what a file's rows are
 

@@ -286,6 +286,17 @@ def test_no_matching_file_is_a_success(project, options):
     assert project.records(TABLE) == [{"id": 1}]
 
 
+def test_a_first_load_of_a_mistyped_name_is_an_error(project):
+    file = project.write("in/orders.csv", "id\n1\n")
+    with pytest.raises(kit.SourceError, match=r"No file matches in/oders\.csv"):
+        project.load(TABLE, kit.files("in/oders.csv"))
+
+    project.load(TABLE, kit.files("in/orders.csv"))
+    file.unlink()  # an inbox is emptied after each load
+    project.load(TABLE, kit.files("in/orders.csv"))
+    assert project.records(TABLE) == [{"id": 1}]
+
+
 @pytest.mark.parametrize("glob", ["absent/*.csv", "absent/a.csv", "absent/"])
 def test_a_missing_folder_is_an_error(local, glob):
     with pytest.raises(kit.SourceError, match="does not exist"):
