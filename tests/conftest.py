@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -26,10 +27,17 @@ def pytest_xdist_auto_num_workers():
     return os.cpu_count() + 1  # the tests often wait for a server, a kernel or a clock
 
 
+def is_slow(item):
+    if item.get_closest_marker("slow_on_snowflake"):
+        return item.callspec.params["project"] == "snowflake"
+    return bool(item.get_closest_marker("slow"))
+
+
 def pytest_collection_modifyitems(config, items):
     if not config.getoption("--slow"):
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
+        items[:] = [item for item in items if not is_slow(item)]
+    gc.freeze()  # or every full collection walks all that the tests import
 
 
 @pytest.fixture(params=["duckdb", "snowflake"])

@@ -61,6 +61,7 @@ def test_a_notebook_runs_with_its_cells_and_modules_and_changes_no_target(local)
     assert (kit.connect().tables(), local.rows("raw.orders")) == (["raw.orders"], [(9, 1, 2)])
 
 
+@pytest.mark.slow
 def test_the_test_that_a_new_project_gets_passes(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     init(tmp_path)

@@ -98,6 +98,7 @@ def test_a_plan_says_what_the_run_then_does_and_leaves_the_target_as_it_was(proj
     assert not kit.plan().stages
 
 
+@pytest.mark.slow_on_snowflake
 def test_a_renamed_column_breaks_its_readers(project):
     build(project, {name: MODELS[name] for name in ("staging/orders", "curated/large", "analytics/totals")})
     before = stored()
@@ -385,6 +386,7 @@ def test_a_plan_on_an_empty_target_leaves_it_empty_and_a_scripts_table_counts_as
     assert "does not record" in kit.plan().stages["raw/rates"].reason
 
 
+@pytest.mark.slow_on_snowflake
 def test_a_plan_runs_the_stages_that_are_behind_their_inputs_and_no_others(project):
     clock = {"staging/clock": "select current_timestamp as seen"}
     build(project, MODELS | clock)
@@ -400,6 +402,7 @@ def test_a_plan_runs_the_stages_that_are_behind_their_inputs_and_no_others(proje
     assert not kit.plan().stages
 
 
+@pytest.mark.slow_on_snowflake
 def test_a_view_is_behind_a_new_column_of_its_table(project):
     build(
         project,

@@ -1,4 +1,5 @@
 import pyarrow.parquet as pq
+import pytest
 
 import kit
 from tests.support import expect
@@ -28,6 +29,7 @@ def test_drop_asks_and_then_leaves_no_copy(project):
     assert (sorted(catalog.shapes), catalog.entries) == (["_kit.commits", "_kit.head", "_kit.versions"], {})
 
 
+@pytest.mark.slow_on_snowflake
 def test_a_dropped_column_is_in_no_copy_and_no_rollback_brings_it_back(project):
     project.configure(project={"max_quarantine": 1})
     project.configure_target(landing="landing")

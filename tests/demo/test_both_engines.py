@@ -4,11 +4,13 @@ import re
 
 import nbformat
 import papermill
+import pytest
 
 from kit.demo.scaffold import EXAMPLE
 from tests.demo.pipeline import TABLES, install
 
 
+@pytest.mark.slow
 def test_two_demo_runs_on_each_engine_leave_no_difference(local, snowflake_target):
     install(local)
     local.configure(targets={"prod": snowflake_target()})

@@ -68,6 +68,7 @@ def goal(event, team=1, period=1, type="REG"):
 @pytest.mark.parametrize(
     "project", ["duckdb", pytest.param("snowflake", marks=pytest.mark.slow)], indirect=True
 )
+@pytest.mark.slow
 def test_from_an_empty_summer_into_an_odd_season(project, league):
     install(project)
     run(league.url, "2023-09-28", "2023-09-29")
@@ -110,6 +111,7 @@ def test_from_an_empty_summer_into_an_odd_season(project, league):
     assert project.rows("analytics.league_table", "team_name", "points") == [("Les MTL", 1), ("The TOR", 2)]
 
 
+@pytest.mark.slow
 def test_nightly_runs_follow_corrections_and_end_where_one_run_does(local, league):
     install(local)
     local.configure(targets={"once": {"engine": "duckdb", "path": "once.duckdb"}})

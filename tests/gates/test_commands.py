@@ -23,6 +23,7 @@ def orders(first, count, **more):
     return pa.Table.from_pylist(rows)
 
 
+@pytest.mark.slow_on_snowflake
 def test_a_suggested_suite_passes_today_survives_growth_and_is_never_overwritten(project):
     project.publish("write", "raw.orders", orders(0, 40), key="id")
 
@@ -57,6 +58,7 @@ def test_a_notebook_saves_a_suite_of_the_librarys_own_classes(local):
     assert file.read_text() == written
 
 
+@pytest.mark.slow_on_snowflake
 def test_check_gates_what_is_stored(project):
     project.load("raw.orders", [{"name": "a"}, {"name": None}])
     project.load("raw.other", [{"name": "a"}])
@@ -89,6 +91,7 @@ def test_check_validates_suites_with_no_warehouse(local):
     )
 
 
+@pytest.mark.slow
 def test_data_docs_show_runs_and_the_check_with_values_as_text_and_no_id(local):
     markup = "<img src=x onerror=alert(1)>"
     local.suite(

@@ -93,6 +93,7 @@ def test_a_fingerprint_follows_the_suite_and_only_the_parameters_that_it_uses(lo
     assert [fingerprint(each) for each in unknowable] == [None] * 3
 
 
+@pytest.mark.slow_on_snowflake
 def test_a_check_of_a_later_table_or_a_view_fails_every_run_until_it_passes(project):
     def outcome():
         code, printed = project.cli("run")

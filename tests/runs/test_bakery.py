@@ -83,6 +83,7 @@ def test_the_models_give_the_rows_of_plain_duckdb(project):
     assert_rows_of_plain_duckdb(project)
 
 
+@pytest.mark.slow
 def test_a_second_night_follows_and_a_broken_relationship_stops_only_its_readers(local):
     deliver(local, tills(30))
     kit.run()

@@ -101,6 +101,7 @@ def test_checks_on_views_and_later_tables_fail_the_run_until_they_pass(local):
     assert kit.run(params={"id": 7}).status == "succeeded"
 
 
+@pytest.mark.slow
 def test_cells_and_shared_code_work_alike_under_the_runner_and_in_plain_papermill(local):
     local.load("raw.orders", ORDERS)
     local.write("lib/money.py", "RATE = 2")

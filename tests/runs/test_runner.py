@@ -210,6 +210,7 @@ def test_reading_a_table_whose_writer_is_not_upstream_fails(local):
     assert "raw/a" in failed_run("raw/b").stages["raw/b"].error.message
 
 
+@pytest.mark.slow
 def test_kit_run_works_inside_a_kernel(local):
     loader(local, "raw/a")
     look = local.notebook("explore/look", "import kit\nrun = kit.run('raw')\nprint(run.status)")
@@ -218,6 +219,7 @@ def test_kit_run_works_inside_a_kernel(local):
     assert local.rows("raw.a") == [(1,)]
 
 
+@pytest.mark.slow
 def test_reconcile_reports_differences_and_fixes_them_when_told(local, server):
     server.routes["/items"] = [{"id": 1, "at": 1}, {"id": 2, "at": 2}]
     source = f"kit.api({server.url!r}).stream('items', key='id', cursor=kit.cursor('at', start=0))"

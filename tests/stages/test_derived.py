@@ -179,6 +179,7 @@ def test_a_skipped_table_is_gated_again_when_its_suite_changes(local):
         derive("select id, cents from raw.orders", key="id")
 
 
+@pytest.mark.slow_on_snowflake
 def test_held_rows_follow_their_source_and_their_suite(project):
     def night(limit, **changes):
         rule = expect(

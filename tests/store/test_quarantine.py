@@ -104,6 +104,7 @@ def test_holding_one_of_two_rows_does_not_excuse_their_repeated_key(local):
         local.publish("write", "raw.t", [*rows(a=1), *rows(a=9)], key="id")
 
 
+@pytest.mark.slow_on_snowflake
 def test_a_held_rows_old_version_keeps_its_values_and_its_place(project):
     limit(project, 5, "staging.t")
     for moved, other in (

@@ -1,7 +1,10 @@
+import pytest
+
 import kit
 from tests.support import expect
 
 
+@pytest.mark.slow_on_snowflake
 def test_a_run_keeps_the_newest_draft_that_failed_its_gate(project):
     project.suite("raw.t", expect("expect_column_values_to_be_between", column="n", max_value=5))
 

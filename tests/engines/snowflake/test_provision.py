@@ -138,6 +138,7 @@ def test_the_roles_suffice_and_the_reporter_reads_analytics_only(provisioned, em
     assert provisioned.kit("drop", "raw.games", "--yes").returncode == 0
 
 
+@pytest.mark.slow
 def test_what_the_operator_rebuilds_stays_with_its_layers_role(provisioned):
     def run(goals):
         provisioned.publish("write", "raw.games", pa.table({"id": [1], "goals": [goals]}), key="id")
@@ -254,6 +255,7 @@ def test_the_planner_can_plan_and_cannot_write(provisioned):
             kit.connect("plans").warehouse.rows(f"DELETE FROM {table}")
 
 
+@pytest.mark.slow
 def test_a_schemas_tag_reaches_undo_logs_and_a_plans_clones_or_they_are_refused(provisioned, emulator):
     def publish(email):
         provisioned.write(model, f"-- key: id\nselect id, '{email}' as email from raw.games")

@@ -29,6 +29,7 @@ def merged(rows):
     return stage
 
 
+@pytest.mark.slow_on_snowflake
 def test_verdicts_over_many_merges_are_those_of_the_whole_table(project):
     project.suite("raw.t", *SUITE)
     chance, table, shortcuts, seen = random.Random(5), {}, 0, set()

@@ -25,6 +25,7 @@ def test_a_version_that_does_not_exist_is_named(local):
         kit.airbyte("source-faker==0.0.999").streams()
 
 
+@pytest.mark.slow
 def test_a_manifest_keeps_its_state_and_its_single_use_token(local, server):
     tickets, spent = [{"id": 1, "updatedAt": "2024-02-01T00:00:00Z"}], []
 
